@@ -1,0 +1,33 @@
+cmake_minimum_required(VERSION 3.25)
+project(Raddle VERSION 0.1.0 LANGUAGES C CXX)
+
+option(RADDLE_BUILD_TESTS "Build the tests" ON)
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_LINK_DEPENDS_NO_SHARED ON)
+set(CMAKE_BUILD_RPATH_USE_ORIGIN ON)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+set(CMAKE_ARCHIVE_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+add_compile_options(-Wall -Wextra -Wno-unused-parameter -Werror)
+include_directories(${PROJECT_SOURCE_DIR})
+
+list(APPEND CMAKE_MODULE_PATH ${PROJECT_SOURCE_DIR}/cmake)
+include(CudaParts)
+include(AddRaddle)
+
+add_subdirectory(dialects)
+add_subdirectory(pipeline)
+add_subdirectory(reference)
+add_subdirectory(runtime)
+add_subdirectory(simulator)
+add_subdirectory(tools/raddle)
+add_subdirectory(tools/raddle-opt)
+
+if(RADDLE_BUILD_TESTS)
+  enable_testing()
+  add_subdirectory(test)
+endif()

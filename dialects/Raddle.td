@@ -1,0 +1,123 @@
+//===- Raddle.td - The raddle dialect and its ops ----------*- tablegen -*-===//
+
+#ifndef RADDLE_DIALECTS_RADDLE_TD
+#define RADDLE_DIALECTS_RADDLE_TD
+
+include "mlir/IR/OpBase.td"
+include "mlir/IR/RegionKindInterface.td"
+include "mlir/Interfaces/ControlFlowInterfaces.td"
+include "mlir/Interfaces/DestinationStyleOpInterface.td"
+include "mlir/Interfaces/SideEffectInterfaces.td"
+
+def Raddle_Dialect : Dialect {
+  let name = "raddle";
+  let cppNamespace = "::raddle";
+  let summary = "What Raddle needs beyond the upstream dialects";
+  let hasOperationAttrVerify = 1;
+}
+
+class Raddle_Op<string mnemonic, list<Trait> traits = []>
+    : Op<Raddle_Dialect, mnemonic, traits>;
+
+def Raddle_GraphOp : Raddle_Op<"graph", [
+    RegionKindInterface, HasOnlyGraphRegion, RecursiveMemoryEffects,
+    SingleBlockImplicitTerminator<"YieldOp">]> {
+  let summary = "Ops in no order";
+  let description = [{
+    Holds a graph region: a value may be used above its definition, from nested
+    regions too. The ops run in some order that their dependences allow, and a
+    cycle is an error.
+
+    ```mlir
+    %r = raddle.graph -> f32 {
+      %twice = arith.addf %square, %square : f32
+      %square = arith.mulf %x, %x : f32
+      raddle.yield %twice : f32
+    }
+    ```
+  }];
+  let results = (outs Variadic<AnyType>:$results);
+  let regions = (region SizedRegion<1>:$region);
+  let assemblyFormat = "(`->` type($results)^)? attr-dict-with-keyword $region";
+  let hasRegionVerifier = 1;
+}
+
+def Raddle_Storage : AnyTypeOf<[AnyRankedTensor, AnyMemRef]>;
+
+def Raddle_FusionOp : Raddle_Op<"fusion", [
+    AttrSizedOperandSegments, DestinationStyleOpInterface,
+    DeclareOpInterfaceMethods<MemoryEffectsOpInterface>,
+    RecursiveMemoryEffects, SingleBlockImplicitTerminator<"YieldOp">]> {
+  let summary = "Tensor work that runs as one kernel, or one cooperative step";
+  let description = [{
+    The body computes tensors from the inputs, which are its arguments, and from
+    scalars that it captures. Only what it yields is stored.
+
+    Inputs are only read. Outputs are only written, and written whole, so any
+    buffer of the right shape can serve as one. `may_overwrite` lists the pairs
+    `[input, output]` that may be the very same window of a buffer; any other
+    overlap of the two is a race. `extents` gives the dynamic extents of the
+    inputs and then of the outputs, equal ones by the same value.
+
+    A tensor output has a result, and a memref output has none. The body is the
+    same in both cases.
+
+    ```mlir
+    %r = raddle.fusion ins(%x : tensor<?xf32>) outs(%empty : tensor<?xf32>)
+        extents(%n, %n) attributes {may_overwrite = [[0, 0]]} {
+    ^bb0(%a: tensor<?xf32>):
+      %squares = linalg.generic ...
+      raddle.yield %squares : tensor<?xf32>
+    } -> tensor<?xf32>
+    ```
+  }];
+  let arguments = (ins
+    Variadic<Raddle_Storage>:$inputs,
+    Variadic<Raddle_Storage>:$outputs,
+    Variadic<Index>:$extents,
+    OptionalAttr<TypedArrayAttrBase<I64ArrayAttr, "pairs">>:$may_overwrite);
+  let results = (outs Variadic<AnyRankedTensor>:$results);
+  let regions = (region SizedRegion<1>:$region);
+  let assemblyFormat = [{
+    (`ins` `(` $inputs^ `:` type($inputs) `)`)?
+    (`outs` `(` $outputs^ `:` type($outputs) `)`)?
+    (`extents` `(` $extents^ `)`)? attr-dict-with-keyword $region
+    (`->` type($results)^)?
+  }];
+  let extraClassDeclaration = [{
+    ::mlir::MutableOperandRange getDpsInitsMutable() {
+      return getOutputsMutable();
+    }
+
+    /// Returns the values that the body yields, one for each output.
+    ::mlir::OperandRange getYielded();
+
+    /// Returns the extents of an input or an output.
+    ::llvm::SmallVector<::mlir::OpFoldResult>
+    getMixedExtents(::mlir::OpOperand &operand);
+
+    /// Returns true if `output` may be the same window of a buffer as `input`.
+    bool mayOverwrite(::mlir::OpOperand &input, ::mlir::OpOperand &output);
+  }];
+  let hasRegionVerifier = 1;
+}
+
+def Raddle_YieldOp : Raddle_Op<"yield", [
+    Pure, ReturnLike, Terminator, ParentOneOf<["FusionOp", "GraphOp"]>]> {
+  let summary = "Ends a fusion or a graph";
+  let arguments = (ins Variadic<AnyType>:$values);
+  let builders = [OpBuilder<(ins), [{ build($_builder, $_state, {}); }]>];
+  let assemblyFormat = "attr-dict ($values^ `:` type($values))?";
+}
+
+def Raddle_CountCopyOp : Raddle_Op<"count_copy"> {
+  let summary = "Adds to the `copy_bytes` statistic";
+  let description = [{
+    Stands before a launch that does nothing but copy, which the runtime cannot
+    tell from any other.
+  }];
+  let arguments = (ins Index:$bytes);
+  let assemblyFormat = "$bytes attr-dict";
+}
+
+#endif // RADDLE_DIALECTS_RADDLE_TD

@@ -1,0 +1,3 @@
+raddle_add_library(RaddleAnalysis
+  LinearForm.cpp
+  LINK RaddleDialect)

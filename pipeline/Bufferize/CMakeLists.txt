@@ -1,0 +1,4 @@
+raddle_add_passes(Bufferize)
+raddle_add_library(RaddleBufferize
+  Passes.cpp
+  LINK RaddleAnalysis RaddleDialect RaddleSimplify)

@@ -1,0 +1,18 @@
+//===- Passes.h - From tensors to buffers -----------------------*- C++ -*-===//
+
+#ifndef RADDLE_PIPELINE_BUFFERIZE_PASSES_H
+#define RADDLE_PIPELINE_BUFFERIZE_PASSES_H
+
+#include "mlir/Pass/Pass.h"
+
+namespace raddle {
+
+#define GEN_PASS_DECL
+#include "pipeline/Bufferize/Passes.h.inc"
+
+void buildBufferizePipeline(mlir::OpPassManager &pm);
+void registerBufferizePasses();
+
+} // namespace raddle
+
+#endif // RADDLE_PIPELINE_BUFFERIZE_PASSES_H

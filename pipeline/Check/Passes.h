@@ -1,0 +1,18 @@
+//===- Passes.h - Refusing what later stages cannot take --------*- C++ -*-===//
+
+#ifndef RADDLE_PIPELINE_CHECK_PASSES_H
+#define RADDLE_PIPELINE_CHECK_PASSES_H
+
+#include "mlir/Pass/Pass.h"
+
+namespace raddle {
+
+#define GEN_PASS_DECL
+#include "pipeline/Check/Passes.h.inc"
+
+void buildCheckPipeline(mlir::OpPassManager &pm);
+void registerCheckPasses();
+
+} // namespace raddle
+
+#endif // RADDLE_PIPELINE_CHECK_PASSES_H

@@ -1,0 +1,16 @@
+//===- Passes.cpp - From foralls to kernels and launches ------------------===//
+
+#include "pipeline/Map/Passes.h"
+
+#include "mlir/Pass/PassManager.h"
+
+using namespace mlir;
+
+namespace raddle {
+#define GEN_PASS_REGISTRATION
+#include "pipeline/Map/Passes.h.inc"
+} // namespace raddle
+
+void raddle::registerMapPasses() { registerRaddleMapPasses(); }
+
+void raddle::buildMapPipeline(OpPassManager &pm) {}

@@ -1,0 +1,47 @@
+//===- Pipeline.h - The stages, in order ------------------------*- C++ -*-===//
+
+#ifndef RADDLE_PIPELINE_PIPELINE_H
+#define RADDLE_PIPELINE_PIPELINE_H
+
+#include "mlir/IR/BuiltinOps.h"
+#include "mlir/IR/DialectRegistry.h"
+
+#include <string>
+
+namespace raddle {
+
+/// The stack that a thread needs to parse and compile deeply nested programs.
+inline constexpr unsigned kStackBytes = 1U << 30;
+
+enum class Stage {
+  Input,
+  Structurize,
+  Check,
+  Fuse,
+  Bufferize,
+  Schedule,
+  Map,
+  Target
+};
+
+struct CompileOptions {
+  /// The name of a GpuTarget.
+  std::string arch = "sm_90";
+  /// The function to compile; if empty, `main` or the only public one.
+  std::string entry;
+};
+
+/// Adds every dialect and interface model that some stage reads or writes.
+void registerDialects(mlir::DialectRegistry &registry);
+
+/// Registers every pass, and every stage as a pipeline.
+void registerPasses();
+
+/// Runs the stages up to and including `last`. Errors go to the context's
+/// diagnostic handlers.
+mlir::LogicalResult runStages(mlir::ModuleOp module, Stage last,
+                              const CompileOptions &options);
+
+} // namespace raddle
+
+#endif // RADDLE_PIPELINE_PIPELINE_H

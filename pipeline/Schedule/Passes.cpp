@@ -1,0 +1,16 @@
+//===- Passes.cpp - From fusions to nests of foralls ----------------------===//
+
+#include "pipeline/Schedule/Passes.h"
+
+#include "mlir/Pass/PassManager.h"
+
+using namespace mlir;
+
+namespace raddle {
+#define GEN_PASS_REGISTRATION
+#include "pipeline/Schedule/Passes.h.inc"
+} // namespace raddle
+
+void raddle::registerSchedulePasses() { registerRaddleSchedulePasses(); }
+
+void raddle::buildSchedulePipeline(OpPassManager &pm) {}

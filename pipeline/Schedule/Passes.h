@@ -1,0 +1,18 @@
+//===- Passes.h - From fusions to nests of foralls --------------*- C++ -*-===//
+
+#ifndef RADDLE_PIPELINE_SCHEDULE_PASSES_H
+#define RADDLE_PIPELINE_SCHEDULE_PASSES_H
+
+#include "mlir/Pass/Pass.h"
+
+namespace raddle {
+
+#define GEN_PASS_DECL
+#include "pipeline/Schedule/Passes.h.inc"
+
+void buildSchedulePipeline(mlir::OpPassManager &pm);
+void registerSchedulePasses();
+
+} // namespace raddle
+
+#endif // RADDLE_PIPELINE_SCHEDULE_PASSES_H

@@ -1,0 +1,4 @@
+raddle_add_passes(Simplify)
+raddle_add_library(RaddleSimplify
+  Passes.cpp
+  LINK RaddleAnalysis RaddleDialect)

@@ -1,0 +1,17 @@
+//===- Passes.h - Clean-ups that several stages share -----------*- C++ -*-===//
+
+#ifndef RADDLE_PIPELINE_SIMPLIFY_PASSES_H
+#define RADDLE_PIPELINE_SIMPLIFY_PASSES_H
+
+#include "mlir/Pass/Pass.h"
+
+namespace raddle {
+
+#define GEN_PASS_DECL
+#include "pipeline/Simplify/Passes.h.inc"
+
+void registerSimplifyPasses();
+
+} // namespace raddle
+
+#endif // RADDLE_PIPELINE_SIMPLIFY_PASSES_H

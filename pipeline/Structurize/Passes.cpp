@@ -1,0 +1,16 @@
+//===- Passes.cpp - From branches to structured control flow --------------===//
+
+#include "pipeline/Structurize/Passes.h"
+
+#include "mlir/Pass/PassManager.h"
+
+using namespace mlir;
+
+namespace raddle {
+#define GEN_PASS_REGISTRATION
+#include "pipeline/Structurize/Passes.h.inc"
+} // namespace raddle
+
+void raddle::registerStructurizePasses() { registerRaddleStructurizePasses(); }
+
+void raddle::buildStructurizePipeline(OpPassManager &pm) {}

@@ -1,0 +1,1 @@
+raddle_add_tool(raddle-opt raddle-opt.cpp LINK RaddlePipeline)
