@@ -1,0 +1,53 @@
+//===- Artifact.h - From lowered IR to text and artifacts -------*- C++ -*-===//
+//
+// Each function takes a module after the `raddle-target` pipeline and only
+// reads it. A failure is reported through the context's diagnostics.
+//
+// RADDLE_PTXAS and RADDLE_LIBDEVICE in the environment name those two files;
+// the default is what the build found.
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef RADDLE_PIPELINE_TARGET_ARTIFACT_H
+#define RADDLE_PIPELINE_TARGET_ARTIFACT_H
+
+#include "mlir/IR/BuiltinOps.h"
+#include "mlir/Support/LLVM.h"
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+namespace raddle {
+
+/// What a kernel takes from a multiprocessor.
+struct KernelReport {
+  std::string name;
+  /// Threads in a block.
+  uint64_t threads = 0;
+  /// Of one thread, as ptxas reports them.
+  uint64_t registers = 0;
+  uint64_t stackBytes = 0;
+  uint64_t spillStoreBytes = 0;
+  uint64_t spillLoadBytes = 0;
+  /// Of one block, static and dynamic together.
+  uint64_t sharedBytes = 0;
+};
+
+struct Artifact {
+  /// The shared library, for a file or for raddleArtifactOpenBytes.
+  std::string bytes;
+  std::vector<KernelReport> kernels;
+};
+
+/// The optimized LLVM IR of the kernels, and then that of the host code.
+mlir::FailureOr<std::string> emitLlvm(mlir::ModuleOp module);
+
+/// All kernels as one PTX module. Needs no ptxas.
+mlir::FailureOr<std::string> emitPtx(mlir::ModuleOp module);
+
+mlir::FailureOr<Artifact> emitArtifact(mlir::ModuleOp module);
+
+} // namespace raddle
+
+#endif // RADDLE_PIPELINE_TARGET_ARTIFACT_H
