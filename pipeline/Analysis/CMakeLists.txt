@@ -1,3 +1,5 @@
 raddle_add_library(RaddleAnalysis
+  Contraction.cpp
   LinearForm.cpp
+  SymbolicBounds.cpp
   LINK RaddleDialect)

@@ -1,0 +1,80 @@
+//===- Contraction.cpp - Recognizes matrix products -----------------------===//
+
+#include "pipeline/Analysis/Contraction.h"
+
+using namespace mlir;
+using namespace raddle;
+
+/// A side shorter than this would fill too little of any tile.
+static constexpr int64_t kMinSide = 8;
+
+/// Returns the operand whose element `factor` is, perhaps after casts.
+static OpOperand *getSource(linalg::GenericOp op, Value factor) {
+  while (isa_and_present<CastOpInterface>(factor.getDefiningOp()))
+    factor = factor.getDefiningOp()->getOperand(0);
+  auto element = dyn_cast<BlockArgument>(factor);
+  if (!element || element.getOwner() != op.getBody())
+    return nullptr;
+  OpOperand *operand = op.getMatchingOpOperand(element);
+  return op.isDpsInput(operand) && !op.isScalar(operand) ? operand : nullptr;
+}
+
+/// Returns the product that the payload adds to its accumulator.
+static Operation *getProduct(linalg::GenericOp op) {
+  Operation *sum = op.getBody()->getTerminator()->getOperand(0).getDefiningOp();
+  Value accumulator = op.getRegionOutputArgs().front();
+  if (!isa_and_present<arith::AddFOp, arith::AddIOp>(sum) ||
+      !llvm::is_contained(sum->getOperands(), accumulator))
+    return nullptr;
+  Operation *product =
+      sum->getOperand(sum->getOperand(0) == accumulator).getDefiningOp();
+  return isa_and_present<arith::MulFOp, arith::MulIOp>(product) ? product
+                                                                : nullptr;
+}
+
+std::optional<Contraction> Contraction::match(linalg::GenericOp op) {
+  if (op.getNumDpsInits() != 1 || op.getNumReductionLoops() == 0 ||
+      !isMemoryEffectFree(op))
+    return std::nullopt;
+  Operation *product = getProduct(op);
+  if (!product)
+    return std::nullopt;
+
+  Contraction result;
+  result.op = op;
+  result.lhsFactor = product->getOperand(0);
+  result.rhsFactor = product->getOperand(1);
+  result.lhs = getSource(op, result.lhsFactor);
+  result.rhs = getSource(op, result.rhsFactor);
+  if (!result.lhs || !result.rhs)
+    return std::nullopt;
+
+  op.getReductionDims(result.k);
+  SmallVector<unsigned> *lastGroup = nullptr;
+  for (AffineExpr axis : op.getIndexingMapsArray().back().getResults()) {
+    auto dim = dyn_cast<AffineDimExpr>(axis);
+    if (!dim)
+      continue;
+    unsigned loop = dim.getPosition();
+    bool inLhs = op.getMatchingIndexingMap(result.lhs).isFunctionOfDim(loop);
+    bool inRhs = op.getMatchingIndexingMap(result.rhs).isFunctionOfDim(loop);
+    lastGroup = !inRhs ? &result.m : !inLhs ? &result.n : &result.batch;
+    lastGroup->push_back(loop);
+  }
+  if (lastGroup == &result.m) {
+    std::swap(result.m, result.n);
+    std::swap(result.lhs, result.rhs);
+    std::swap(result.lhsFactor, result.rhsFactor);
+  }
+
+  SmallVector<int64_t> ranges = op.getStaticLoopRanges();
+  auto isLong = [&](ArrayRef<unsigned> loops) {
+    int64_t size = 1;
+    for (unsigned loop : loops)
+      size *= ShapedType::isDynamic(ranges[loop]) ? kMinSide : ranges[loop];
+    return size >= kMinSide;
+  };
+  if (!isLong(result.m) || !isLong(result.n) || !isLong(result.k))
+    return std::nullopt;
+  return result;
+}

@@ -1,0 +1,33 @@
+//===- Contraction.h - Recognizes matrix products ---------------*- C++ -*-===//
+
+#ifndef RADDLE_PIPELINE_ANALYSIS_CONTRACTION_H
+#define RADDLE_PIPELINE_ANALYSIS_CONTRACTION_H
+
+#include "mlir/Dialect/Linalg/IR/Linalg.h"
+
+#include <optional>
+
+namespace raddle {
+
+/// A `linalg.generic` that computes `out[b, m, n] += lhs[b, m, k] * rhs[b, k,
+/// n]`, where each letter stands for any number of loops and the operands are
+/// indexed by any function of theirs. A convolution is one too.
+struct Contraction {
+  /// Recognizes a contraction that reuses each operand's elements often enough
+  /// to be worth tiling. A matrix-vector product is better off as a reduction.
+  static std::optional<Contraction> match(mlir::linalg::GenericOp op);
+
+  mlir::linalg::GenericOp op;
+  /// The output's last axis, which is contiguous, belongs to `rhs` if to
+  /// either operand.
+  mlir::OpOperand *lhs, *rhs;
+  /// The factors of the product in the payload: the operands' elements, after
+  /// any casts.
+  mlir::Value lhsFactor, rhsFactor;
+  /// Loops, the slowest first.
+  llvm::SmallVector<unsigned> batch, m, n, k;
+};
+
+} // namespace raddle
+
+#endif // RADDLE_PIPELINE_ANALYSIS_CONTRACTION_H
