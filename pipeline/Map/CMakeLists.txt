@@ -1,4 +1,11 @@
 raddle_add_passes(Map)
 raddle_add_library(RaddleMap
+  Accesses.cpp
+  DistributeForalls.cpp
+  ElectLeaders.cpp
+  OutlineKernels.cpp
+  PlaceBarriers.cpp
+  PlaceTemporaries.cpp
+  Temporaries.cpp
   Passes.cpp
   LINK RaddleAnalysis RaddleDialect RaddleSimplify)

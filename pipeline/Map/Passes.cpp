@@ -13,4 +13,10 @@ namespace raddle {
 
 void raddle::registerMapPasses() { registerRaddleMapPasses(); }
 
-void raddle::buildMapPipeline(OpPassManager &pm) {}
+void raddle::buildMapPipeline(OpPassManager &pm) {
+  pm.addPass(createElectLeadersPass());
+  pm.addPass(createPlaceTemporariesPass());
+  pm.addPass(createPlaceBarriersPass());
+  pm.addPass(createDistributeForallsPass());
+  pm.addPass(createOutlineKernelsPass());
+}

@@ -5,4 +5,74 @@
 
 include "mlir/Pass/PassBase.td"
 
+def ElectLeadersPass : Pass<"raddle-elect-leaders", "::mlir::ModuleOp"> {
+  let summary = "Gives the writes of a whole team to one of its threads";
+  let description = [{
+    Every thread of a block or a warp runs the code that stands between its
+    foralls, but a write must take effect once. Each run of such writes, with
+    what only they need, moves into a forall of one iteration. Scalars that the
+    run gives to the rest of the team pass through a temporary.
+  }];
+  let dependentDialects = [
+    "::mlir::arith::ArithDialect", "::mlir::gpu::GPUDialect"];
+}
+
+def PlaceTemporariesPass
+    : Pass<"raddle-place-temporaries", "::mlir::ModuleOp"> {
+  let summary = "Finds memory for the buffers that a kernel allocates";
+  let description = [{
+    A small buffer of one thread becomes a `memref.alloca`. A buffer that a
+    block or a warp shares becomes a view of shared memory, which is reused by
+    lifetime once space is worth more than a barrier. What fits neither goes to
+    a scratch area in global memory; the launch then has a bounded number of
+    blocks, which loop. A buffer in `#gpu.address_space<workgroup>` that does
+    not fit is an error.
+  }];
+  let dependentDialects = [
+    "::mlir::arith::ArithDialect", "::mlir::cf::ControlFlowDialect",
+    "::mlir::gpu::GPUDialect"];
+}
+
+def PlaceBarriersPass : Pass<"raddle-place-barriers", "::mlir::ModuleOp"> {
+  let summary = "Turns the joins of inner foralls into barriers";
+  let description = [{
+    Puts a barrier between two steps of a block or a warp if one thread may
+    touch an element that another has touched, and either writes; across the
+    trips of a loop too. It is a warp barrier if the two threads are always of
+    one warp. Barriers stand only in code that the whole team runs, and a second
+    run adds none.
+  }];
+  let dependentDialects = [
+    "::mlir::arith::ArithDialect", "::mlir::gpu::GPUDialect",
+    "::mlir::NVVM::NVVMDialect"];
+}
+
+def DistributeForallsPass
+    : Pass<"raddle-distribute-foralls", "::mlir::ModuleOp"> {
+  let summary = "Replaces inner foralls by code on the thread's number";
+  let description = [{
+    A forall with one iteration for each member of its team becomes straight
+    code, one with fewer gets a guard, and one that may have more gets a loop.
+  }];
+  let dependentDialects = [
+    "::mlir::arith::ArithDialect", "::mlir::cf::ControlFlowDialect",
+    "::mlir::gpu::GPUDialect"];
+}
+
+def OutlineKernelsPass : Pass<"raddle-outline-kernels", "::mlir::ModuleOp"> {
+  let summary = "Replaces each block forall by a kernel and its launch";
+  let description = [{
+    Grids have one axis and are never empty. Constants and views are copied into
+    the kernel; other values that it needs become its arguments. A kernel is
+    named by `raddle.name`, or else by its function and source line.
+
+    A forall with more iterations than a grid has blocks takes several launches.
+    For a named one, which comes from a schedule and would need more memory than
+    any GPU has to get that far, the count is only checked.
+  }];
+  let dependentDialects = [
+    "::mlir::arith::ArithDialect", "::mlir::cf::ControlFlowDialect",
+    "::mlir::gpu::GPUDialect"];
+}
+
 #endif // RADDLE_PIPELINE_MAP_PASSES_TD

@@ -1,4 +1,5 @@
 raddle_add_passes(Schedule)
 raddle_add_library(RaddleSchedule
+  AssignMapping.cpp
   Passes.cpp
   LINK RaddleAnalysis RaddleDialect RaddleSimplify)

@@ -13,4 +13,6 @@ namespace raddle {
 
 void raddle::registerSchedulePasses() { registerRaddleSchedulePasses(); }
 
-void raddle::buildSchedulePipeline(OpPassManager &pm) {}
+void raddle::buildSchedulePipeline(OpPassManager &pm) {
+  pm.addPass(createAssignMappingPass());
+}

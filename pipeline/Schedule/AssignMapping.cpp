@@ -1,0 +1,459 @@
+//===- AssignMapping.cpp - Gives every forall a place on the GPU ----------===//
+//
+// Needs:      foralls on buffers, with mappings that Check accepts.
+// Guarantees: an outermost forall is mapped to blocks and has a block size. An
+//             inner one is mapped to something narrower than its parent, or
+//             has become a loop.
+// Method:     a forall is first merged with an only child of its own kind. If
+//             it has no mapping, its width decides, which is how many threads
+//             one iteration can keep busy:
+//
+//               below 32   a thread for each iteration
+//               up to 256  a warp
+//               more       a block
+//
+//             Threads and warps at the top are then cut into blocks.
+//
+//===----------------------------------------------------------------------===//
+
+#include "dialects/GpuTarget.h"
+#include "dialects/Raddle.h"
+#include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/ControlFlow/IR/ControlFlowOps.h"
+#include "mlir/Dialect/GPU/IR/GPUDialect.h"
+#include "mlir/Dialect/MemRef/IR/MemRef.h"
+#include "mlir/Dialect/MemRef/Utils/MemRefUtils.h"
+#include "mlir/Interfaces/FunctionInterfaces.h"
+#include "mlir/Transforms/RegionUtils.h"
+#include "pipeline/Analysis/Foralls.h"
+#include "pipeline/Analysis/IndexSystem.h"
+#include "pipeline/Schedule/Passes.h"
+
+using namespace mlir;
+using namespace raddle;
+
+namespace raddle {
+#define GEN_PASS_DEF_ASSIGNMAPPINGPASS
+#include "pipeline/Schedule/Passes.h.inc"
+} // namespace raddle
+
+static constexpr int64_t kMaxWarpWidth = 256;
+/// What stands for a width that is only known at run time.
+static constexpr int64_t kUnknownWidth = 1024;
+static constexpr int64_t kUsualBlockSize = 256;
+/// The axes that a linear mapping can name.
+static constexpr int64_t kMaxMappedAxes = 10;
+
+//===----------------------------------------------------------------------===//
+// Reshaping nests
+//===----------------------------------------------------------------------===//
+
+namespace {
+/// One axis of a forall.
+struct Axis {
+  OpFoldResult lower, upper, step;
+  Value var;
+  Attribute mapping;
+};
+} // namespace
+
+static SmallVector<Axis> getAxes(scf::ForallOp forall) {
+  SmallVector<Axis> axes;
+  for (unsigned i : llvm::seq<unsigned>(forall.getRank()))
+    axes.push_back(
+        {forall.getMixedLowerBound()[i], forall.getMixedUpperBound()[i],
+         forall.getMixedStep()[i], forall.getInductionVar(i),
+         getMappedLevel(forall) ? forall.getMappingAttr()[i] : Attribute()});
+  return axes;
+}
+
+/// Builds an empty forall that takes over the variables of `axes`, and moves
+/// the insertion point into it.
+static scf::ForallOp enterForall(IndexBuilder &b, ArrayRef<Axis> axes) {
+  auto column = [&](auto member) {
+    return llvm::map_to_vector(axes,
+                               [&](const Axis &axis) { return axis.*member; });
+  };
+  std::optional<ArrayAttr> mapping;
+  if (!llvm::is_contained(column(&Axis::mapping), Attribute()))
+    mapping = b.getArrayAttr(column(&Axis::mapping));
+  auto forall =
+      scf::ForallOp::create(b, column(&Axis::lower), column(&Axis::upper),
+                            column(&Axis::step), ValueRange(), mapping);
+  for (auto [old, var] :
+       llvm::zip_equal(column(&Axis::var), forall.getInductionVars()))
+    old.replaceAllUsesWith(var);
+  b.setInsertionPointToStart(forall.getBody());
+  return forall;
+}
+
+/// Moves the body of `forall` to just before `position`, and erases the rest.
+static void dissolve(scf::ForallOp forall, Operation *position) {
+  for (Operation &op :
+       llvm::make_early_inc_range(forall.getBody()->without_terminator()))
+    op.moveBefore(position);
+  forall.erase();
+}
+
+/// Turns a forall whose axes name several levels into a nest, one to a level.
+static void separateLevels(scf::ForallOp forall) {
+  SmallVector<Axis> axes = getAxes(forall);
+  if (!getMappedLevel(forall) || llvm::all_of(axes, [&](const Axis &axis) {
+        return getMappedLevel(axis.mapping) == getMappedLevel(forall);
+      }))
+    return;
+  IndexBuilder b(forall);
+  for (Level level : {Level::Block, Level::Warp, Level::Thread}) {
+    auto group = llvm::filter_to_vector(axes, [&](const Axis &axis) {
+      return getMappedLevel(axis.mapping) == level;
+    });
+    if (!group.empty())
+      enterForall(b, group);
+  }
+  dissolve(forall, &*b.getInsertionPoint());
+}
+
+/// Returns true if `op`, in the body of `forall`, gives the same result however
+/// often it runs, and no matter what the rest of the body has done.
+static bool isRepeatable(Operation *op, scf::ForallOp forall) {
+  auto load = dyn_cast<memref::LoadOp>(op);
+  if (!load)
+    return isMemoryEffectFree(op);
+  // An argument, unlike what a loop carries, has no other name.
+  auto getRoot = [](Value buffer) -> Value {
+    return memref::skipViewLikeOps(cast<MemrefValue>(buffer));
+  };
+  Value root = getRoot(load.getMemRef());
+  auto isWhole = [](Value buffer) {
+    if (isa<BlockArgument>(buffer))
+      return isa<FunctionOpInterface>(buffer.getParentBlock()->getParentOp());
+    return isa<memref::AllocOp, memref::GetGlobalOp>(buffer.getDefiningOp());
+  };
+  auto mayWrite = [&](MemoryEffectOpInterface other) {
+    SmallVector<MemoryEffects::EffectInstance> effects;
+    other.getEffects(effects);
+    for (const MemoryEffects::EffectInstance &effect : effects) {
+      Value target = effect.getValue();
+      if (isa<MemoryEffects::Write>(effect.getEffect()) && target &&
+          (getRoot(target) == root || !isWhole(getRoot(target))))
+        return WalkResult::interrupt();
+    }
+    return WalkResult::advance();
+  };
+  return isWhole(root) && !forall.walk(mayWrite).wasInterrupted();
+}
+
+/// Merges `outer` with the forall that ends its body, if the two are of one
+/// kind and span a rectangle. Returns null if they do not.
+static scf::ForallOp mergeWithChild(scf::ForallOp outer) {
+  auto inner =
+      dyn_cast_if_present<scf::ForallOp>(outer.getTerminator()->getPrevNode());
+  if (!inner)
+    return nullptr;
+  std::optional<Level> level = getMappedLevel(outer);
+  bool blocksInside = !level && getMappedLevel(inner) == Level::Block;
+  if ((level != getMappedLevel(inner) && !blocksInside) ||
+      !areValuesDefinedAbove(inner.getOperands(), outer.getRegion()))
+    return nullptr;
+  // A check that is repeated must still be made at least once.
+  bool innerRuns = inner.getNumOperands() == 0 && getIterationBound(inner) > 0;
+  for (Operation &op : outer.getBody()->without_terminator())
+    if (&op != inner && !isRepeatable(&op, outer) &&
+        !(innerRuns && isa<cf::AssertOp>(op)))
+      return nullptr;
+
+  SmallVector<Axis> axes = getAxes(outer);
+  llvm::append_range(axes, getAxes(inner));
+  if (blocksInside) {
+    if (axes.size() > kMaxMappedAxes)
+      return nullptr;
+    SmallVector<unsigned> order = getAxesFastestFirst(inner);
+    for (unsigned &axis : order)
+      axis += outer.getRank();
+    llvm::append_range(order, getAxesFastestFirst(outer));
+    for (auto [rank, axis] : llvm::enumerate(order))
+      axes[axis].mapping =
+          getMappingEntry(outer.getContext(), Level::Block, false, rank);
+  }
+  IndexBuilder b(outer);
+  scf::ForallOp merged = enterForall(b, axes);
+  dissolve(inner, inner);
+  dissolve(outer, merged.getTerminator());
+  return merged;
+}
+
+static scf::ForallOp mergeWithChildren(scf::ForallOp forall) {
+  while (scf::ForallOp merged = mergeWithChild(forall))
+    forall = merged;
+  return forall;
+}
+
+static void turnIntoLoops(scf::ForallOp forall) {
+  IndexBuilder b(forall);
+  for (Axis &axis : getAxes(forall)) {
+    Value lower = b.materialize(axis.lower), upper = b.materialize(axis.upper);
+    Value step = b.materialize(axis.step);
+    b.check(b.less(b.constant(0), step),
+            "the step of a forall must be positive");
+    auto loop = scf::ForOp::create(b, lower, upper, step);
+    axis.var.replaceAllUsesWith(loop.getInductionVar());
+    b.setInsertionPointToStart(loop.getBody());
+  }
+  dissolve(forall, &*b.getInsertionPoint());
+}
+
+//===----------------------------------------------------------------------===//
+// Measuring a body
+//===----------------------------------------------------------------------===//
+
+static int64_t multiplyWidths(int64_t lhs, int64_t rhs) {
+  return std::min<uint64_t>(llvm::SaturatingMultiply<uint64_t>(lhs, rhs),
+                            INT32_MAX);
+}
+
+static int64_t getNumElements(ArrayRef<OpFoldResult> extents) {
+  int64_t product = 1;
+  for (OpFoldResult extent : extents)
+    product = multiplyWidths(
+        product,
+        std::max<int64_t>(getUpperBound(extent).value_or(kUnknownWidth), 0));
+  return product;
+}
+
+/// Returns the elements of the largest operand of a fusion or a copy.
+static int64_t getStepWidth(Operation *op) {
+  if (auto fusion = dyn_cast<FusionOp>(op)) {
+    int64_t widest = 0;
+    for (OpOperand &operand : op->getOpOperands())
+      if (isa<ShapedType>(operand.get().getType()))
+        widest =
+            std::max(widest, getNumElements(fusion.getMixedExtents(operand)));
+    return widest;
+  }
+  auto copy = dyn_cast<memref::CopyOp>(op);
+  if (!copy)
+    return 0;
+  int64_t narrowest = INT64_MAX;
+  for (Value side : copy.getOperands()) {
+    auto type = cast<MemRefType>(side.getType());
+    int64_t elements = kUnknownWidth;
+    if (type.hasStaticShape())
+      elements = type.getNumElements();
+    else if (auto view = side.getDefiningOp<memref::SubViewOp>())
+      elements = getNumElements(view.getMixedSizes());
+    narrowest = std::min(narrowest, elements);
+  }
+  return narrowest;
+}
+
+namespace {
+/// What one iteration of a forall asks of those who run it.
+struct Demand {
+  /// How many threads it could keep busy.
+  int64_t width = 1;
+  /// The widest level that the foralls or buffers inside it call for.
+  Level level = Level::Thread;
+};
+} // namespace
+
+static Demand getDemand(scf::ForallOp forall) {
+  Demand demand;
+  forall.getBody()->walk<WalkOrder::PreOrder>([&](Operation *op) {
+    if (isa<memref::AllocOp, memref::AllocaOp>(op) &&
+        isWorkgroupBuffer(op->getResult(0).getType()))
+      demand.level = Level::Block;
+    demand.width = std::max(demand.width, getStepWidth(op));
+    auto child = dyn_cast<scf::ForallOp>(op);
+    if (!child)
+      return isa<FusionOp>(op) ? WalkResult::skip() : WalkResult::advance();
+
+    Demand inner = getDemand(child);
+    int64_t iterations = getIterationBound(child).value_or(kUnknownWidth);
+    demand.width =
+        std::max(demand.width, multiplyWidths(iterations, inner.width));
+    if (!getMappedLevel(child))
+      demand.level = std::min(demand.level, inner.level);
+    else if (isa<gpu::GPULaneMappingAttr>(child.getMappingAttr()[0]))
+      demand.level = std::min(demand.level, Level::Warp);
+    else
+      demand.level = Level::Block;
+    return WalkResult::skip();
+  });
+  return demand;
+}
+
+/// Returns the axes of `forall`, led by the one that does most to make
+/// neighbouring iterations touch neighbouring elements.
+static SmallVector<unsigned> getCoalescingOrder(scf::ForallOp forall) {
+  SmallVector<unsigned> axes = getAxesFastestFirst(forall);
+  if (getMappedLevel(forall) || axes.size() < 2)
+    return axes;
+
+  // A scattered write costs more than a scattered read, which a cache softens.
+  auto getVotes = [](Operation *op, Value index) {
+    if (auto load = dyn_cast<memref::LoadOp>(op))
+      return load.getIndices().back() == index ? 2 : 0;
+    if (auto store = dyn_cast<memref::StoreOp>(op))
+      return !store.getIndices().empty() && store.getIndices().back() == index
+                 ? 3
+                 : 0;
+    auto view = dyn_cast<memref::SubViewOp>(op);
+    return view && view.getMixedOffsets().back() == OpFoldResult(index) ? 2 : 0;
+  };
+  SmallVector<int64_t> votes(axes.size());
+  for (unsigned axis : axes) {
+    SetVector<Value> dependents;
+    dependents.insert(forall.getInductionVar(axis));
+    for (size_t i = 0; i < dependents.size(); ++i) {
+      Value value = dependents[i];
+      for (Operation *user : value.getUsers()) {
+        votes[axis] += getVotes(user, value);
+        if (isa<arith::ArithDialect>(user->getDialect()))
+          dependents.insert_range(user->getResults());
+      }
+    }
+  }
+  auto *best = llvm::max_element(
+      axes, [&](unsigned a, unsigned b) { return votes[a] < votes[b]; });
+  std::rotate(axes.begin(), best, std::next(best));
+  return axes;
+}
+
+//===----------------------------------------------------------------------===//
+// Assigning
+//===----------------------------------------------------------------------===//
+
+/// Maps `forall` to `level`, keeping the order of the axes if it has one.
+static scf::ForallOp setLevel(scf::ForallOp forall, Level level) {
+  bool inWarp = getLevelAround(forall) == Level::Warp;
+  SmallVector<unsigned> order = getCoalescingOrder(forall);
+  IndexBuilder b(forall);
+  if (order.empty() || order.size() > kMaxMappedAxes) {
+    IterationSpace space(b, forall, order);
+    scf::ForallOp flat = b.enterForall(space.getCount(), level, inWarp);
+    space.inlineIteration(b, flat.getInductionVar(0),
+                          getIterationBound(forall));
+    return flat;
+  }
+  SmallVector<Attribute> mapping(order.size());
+  for (auto [rank, axis] : llvm::enumerate(order))
+    mapping[axis] = getMappingEntry(b.getContext(), level, inWarp, rank);
+  forall.setMappingAttr(b.getArrayAttr(mapping));
+  return forall;
+}
+
+/// Places the foralls inside `parent`, whose body `team` runs.
+static void assignChildren(scf::ForallOp parent, Level team) {
+  if (team == Level::Thread) {
+    parent.getBody()->walk(turnIntoLoops);
+    return;
+  }
+  for (scf::ForallOp child : getChildForalls(parent)) {
+    child = mergeWithChildren(child);
+    std::optional<Level> level = getMappedLevel(child);
+    if (level <= team) {
+      Demand demand = getDemand(child);
+      bool wantsWarps =
+          demand.width >= GpuTarget::kWarpSize || demand.level < Level::Thread;
+      // Too few iterations would leave most of the team with nothing to do.
+      bool isShort = getIterationBound(child).value_or(kUnknownWidth) <
+                     (team == Level::Block ? 4 : GpuTarget::kWarpSize);
+      if (demand.level <= team || (wantsWarps && isShort)) {
+        assignChildren(child, team);
+        turnIntoLoops(child);
+        continue;
+      }
+      level = team == Level::Block && wantsWarps ? Level::Warp : Level::Thread;
+    }
+    assignChildren(setLevel(child, *level), *level);
+  }
+}
+
+/// Chooses the size of the blocks of `grid`, whose children are placed.
+static int64_t chooseBlockSize(scf::ForallOp grid) {
+  int64_t forked = 0, widestStep = 0;
+  grid.getBody()->walk<WalkOrder::PreOrder>([&](Operation *op) {
+    widestStep = std::max(widestStep, getStepWidth(op));
+    auto child = dyn_cast<scf::ForallOp>(op);
+    if (!child)
+      return isa<FusionOp>(op) ? WalkResult::skip() : WalkResult::advance();
+    int64_t threads = kUsualBlockSize;
+    if (std::optional<int64_t> bound = getIterationBound(child))
+      threads = multiplyWidths(*bound, getMappedLevel(child) == Level::Warp
+                                           ? GpuTarget::kWarpSize
+                                           : 1);
+    // Threads that must loop anyway do better with more registers each.
+    if (threads > GpuTarget::kMaxThreadsPerBlock)
+      threads = GpuTarget::kMaxThreadsPerBlock / 2;
+    forked = std::max(forked, threads);
+    return WalkResult::skip();
+  });
+
+  // The foralls of the user have the say, unless they starve the other steps.
+  int64_t elementsEach = forked ? 32 : 4;
+  int64_t spread = std::min(widestStep / elementsEach, kUsualBlockSize);
+  return llvm::alignTo(std::max({forked, spread, int64_t{1}}),
+                       GpuTarget::kWarpSize);
+}
+
+/// Replaces `forall` by blocks that hold a forall of warps or threads, and
+/// returns the latter.
+static scf::ForallOp cutIntoBlocks(scf::ForallOp forall, Level level) {
+  std::optional<int64_t> bound = getIterationBound(forall);
+  int64_t threadsEach = level == Level::Warp ? GpuTarget::kWarpSize : 1;
+  // Smaller blocks spread a small launch over more multiprocessors.
+  int64_t threads = kUsualBlockSize / 2;
+  if (level == Level::Thread &&
+      (!bound ||
+       *bound >= 2 * kUsualBlockSize * GpuTarget::of(forall).multiprocessors))
+    threads = kUsualBlockSize;
+  if (bound && *bound < threads / threadsEach)
+    threads = llvm::alignTo(std::max<int64_t>(*bound, 1) * threadsEach,
+                            GpuTarget::kWarpSize);
+
+  IndexBuilder b(forall);
+  IterationSpace space(b, forall, getCoalescingOrder(forall));
+  Value count = b.max(space.getCount(), b.constant(0));
+  Value perBlock = b.constant(threads / threadsEach);
+  scf::ForallOp grid = b.enterForall(b.ceilDiv(count, perBlock), Level::Block);
+  grid->setAttr(kThreadsAttrName, b.getI64IntegerAttr(threads));
+  Value first = b.mul(grid.getInductionVar(0), perBlock);
+  bool isEven = isZeroInteger(b.rem(count, perBlock));
+  scf::ForallOp team = b.enterForall(
+      isEven ? perBlock : b.min(b.sub(count, first), perBlock), level);
+  space.inlineIteration(b, b.add(first, team.getInductionVar(0)), bound);
+  return team;
+}
+
+static void assignOutermost(scf::ForallOp forall) {
+  if (forall->hasAttr(kThreadsAttrName))
+    return;
+  forall = mergeWithChildren(forall);
+  std::optional<Level> level = getMappedLevel(forall);
+  if (!level) {
+    Demand demand = getDemand(forall);
+    level = std::min(demand.level,
+                     demand.width < GpuTarget::kWarpSize ? Level::Thread
+                     : demand.width <= kMaxWarpWidth     ? Level::Warp
+                                                         : Level::Block);
+  }
+  if (level != Level::Block)
+    return assignChildren(cutIntoBlocks(forall, *level), *level);
+
+  forall = setLevel(forall, Level::Block);
+  assignChildren(forall, Level::Block);
+  forall->setAttr(
+      kThreadsAttrName,
+      Builder(forall.getContext()).getI64IntegerAttr(chooseBlockSize(forall)));
+}
+
+namespace {
+struct AssignMappingPass
+    : raddle::impl::AssignMappingPassBase<AssignMappingPass> {
+  void runOnOperation() override {
+    getOperation()->walk(separateLevels);
+    for (scf::ForallOp forall : getChildForalls(getOperation()))
+      assignOutermost(forall);
+  }
+};
+} // namespace
