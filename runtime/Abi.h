@@ -1,0 +1,175 @@
+//===- Abi.h - What an artifact and the runtime agree on --------*- C++ -*-===//
+//
+// The one header that the compiler and the runtime share. An artifact is a
+// shared library with a `Note` and one exported symbol, a `Description`.
+//
+// Released artifacts must load for ever, so nothing here changes its meaning.
+// There are two ways to grow. An artifact imports functions by name, so a new
+// service is a new name. Records are reached through pointers, so a field can
+// be appended to any of them, together with a step of `kVersion`.
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef RADDLE_RUNTIME_ABI_H
+#define RADDLE_RUNTIME_ABI_H
+
+#include "runtime/raddle.h"
+
+#include <algorithm>
+#include <bit>
+#include <cstdint>
+#include <cstring>
+#include <span>
+#include <string_view>
+
+namespace raddle::abi {
+
+inline constexpr uint32_t kVersion = 1;
+inline constexpr char kDescriptionSymbol[] = "raddle_artifact";
+
+//===----------------------------------------------------------------------===//
+// The note, which is read before the library is loaded
+//===----------------------------------------------------------------------===//
+
+/// An ELF note with its header. Every version begins like this.
+struct Note {
+  uint32_t ownerBytes = 7;
+  uint32_t payloadBytes = 20;
+  uint32_t type = 1;
+  char owner[8] = "Raddle";
+  uint32_t version = kVersion;
+  uint64_t fileBytes = 0;
+  uint64_t checksum = 0;
+};
+
+/// The bytes that identify the note.
+inline constexpr size_t kNoteHeaderBytes = offsetof(Note, version);
+
+/// Hashes all of a file but the checksum of the note at `noteOffset`. Each step
+/// is a bijection, so damage within one word always shows.
+inline uint64_t computeChecksum(std::string_view file, size_t noteOffset) {
+  size_t hole = noteOffset + offsetof(Note, checksum);
+  uint64_t hash = 0;
+  for (std::string_view part : {file.substr(0, hole), file.substr(hole + 8)}) {
+    for (size_t at = 0; at < part.size(); at += 8) {
+      uint64_t word = 0;
+      std::memcpy(&word, &part[at], std::min<size_t>(8, part.size() - at));
+      hash = std::rotl((hash ^ word) * 0x9e3779b97f4a7c15, 29);
+    }
+  }
+  return hash;
+}
+
+//===----------------------------------------------------------------------===//
+// Calls
+//===----------------------------------------------------------------------===//
+
+/// What an entry's code is given. Values travel as 64-bit words: a scalar in
+/// the first bytes of one, a tensor as its address and then all its extents.
+struct Frame {
+  const uint64_t *arguments;
+  uint64_t *results;
+  /// The device address of each constant.
+  const uint64_t *constants;
+  /// The device address of a 32-bit word that is 0, or 1 + a failed site.
+  uint64_t status;
+  /// Where `read` leaves its values: `kReadSlots` words.
+  const uint64_t *slots;
+};
+
+using EntryCode = void (*)(Frame *);
+
+/// Every buffer that host code is given, or allocates, is aligned to this.
+inline constexpr uint64_t kAlignment = 16;
+
+inline constexpr uint64_t kReadSlots = 256;
+
+/// The grid, the block and the dynamic shared bytes precede a launch's
+/// parameters.
+inline constexpr uint64_t kLaunchHeaderWords = 7;
+
+/// What host code imports besides libm. Each takes the frame, then 64-bit
+/// arguments, and returns a word. Where that is 0 the call has failed, and the
+/// entry must return; the runtime frees what it held.
+namespace service {
+/// (elementBytes, rank, extents *, result or -1) -> address
+inline constexpr char kAllocate[] = "raddle_allocate";
+/// (address)
+inline constexpr char kFree[] = "raddle_free";
+/// (kernel, words *)
+inline constexpr char kLaunch[] = "raddle_launch";
+/// (to, from, bytes)
+inline constexpr char kCopy[] = "raddle_copy";
+/// (bytes): the next launch does nothing but copy.
+inline constexpr char kCountCopy[] = "raddle_count_copy";
+/// (slot, from, bytes): the slot is filled by the time of the next wait.
+inline constexpr char kRead[] = "raddle_read";
+/// ()
+inline constexpr char kWait[] = "raddle_wait";
+/// (site) -> 0
+inline constexpr char kFail[] = "raddle_fail";
+} // namespace service
+
+//===----------------------------------------------------------------------===//
+// The description
+//===----------------------------------------------------------------------===//
+
+template <typename T>
+struct List {
+  uint64_t size;
+  T *const *items;
+
+  T &operator[](uint64_t index) const { return *items[index]; }
+  std::span<T *const> all() const { return {items, size}; }
+};
+
+struct Bytes {
+  uint64_t size;
+  const char *data;
+};
+
+/// Kernels that were assembled together.
+struct Module {
+  Bytes cubin;
+  /// Ends in a null byte.
+  const char *ptx;
+};
+
+struct Kernel {
+  const char *name;
+  uint64_t module;
+  uint64_t numParameters;
+  /// Nonzero if it may write the status word.
+  uint64_t hasChecks;
+};
+
+/// The program as compiled for one architecture.
+struct Variant {
+  /// A compute capability, such as 80.
+  uint64_t arch;
+  /// Nonzero if later GPUs cannot run it, as with sm_90a.
+  uint64_t archSpecific;
+  List<const Module> modules;
+  List<const Kernel> kernels;
+  /// The message of each check.
+  List<const char> sites;
+  /// The code of each entry.
+  const EntryCode *code;
+};
+
+/// The runtime fills in `address` before any of the artifact's code runs.
+struct Import {
+  const char *name;
+  void *address;
+};
+
+struct Description {
+  List<Import> imports;
+  List<const RaddleEntry> entries;
+  List<const Bytes> constants;
+  List<const Variant> variants;
+};
+
+} // namespace raddle::abi
+
+#endif // RADDLE_RUNTIME_ABI_H

@@ -1,0 +1,183 @@
+//===- Artifact.cpp - Opening a compiled file -----------------------------===//
+
+#include "runtime/Artifact.h"
+
+#include <cerrno>
+#include <dlfcn.h>
+#include <elf.h>
+#include <fcntl.h>
+#include <optional>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <system_error>
+#include <unistd.h>
+
+using namespace raddle;
+using namespace raddle::runtime;
+
+template <typename... Parts>
+static Error badArtifact(const Parts &...parts) {
+  return makeError(RADDLE_ERROR_BAD_ARTIFACT, parts...);
+}
+
+static Error systemError(const char *step) {
+  return badArtifact("cannot ", step, ": ",
+                     std::generic_category().message(errno));
+}
+
+template <typename T>
+static std::optional<T> readAt(std::string_view file, uint64_t offset) {
+  if (offset > file.size() || sizeof(T) > file.size() - offset)
+    return std::nullopt;
+  T value;
+  std::memcpy(&value, file.data() + offset, sizeof(T));
+  return value;
+}
+
+/// Returns the offset of the note, which begins a segment.
+static std::optional<uint64_t> findNote(std::string_view file) {
+  auto header = readAt<Elf64_Ehdr>(file, 0);
+  if (!header || !file.starts_with(ELFMAG))
+    return std::nullopt;
+  const abi::Note wanted;
+  for (uint64_t index = 0; index < header->e_phnum; ++index) {
+    auto segment =
+        readAt<Elf64_Phdr>(file, header->e_phoff + index * sizeof(Elf64_Phdr));
+    if (!segment || segment->p_type != PT_NOTE)
+      continue;
+    auto note = readAt<abi::Note>(file, segment->p_offset);
+    if (note && !std::memcmp(&*note, &wanted, abi::kNoteHeaderBytes))
+      return segment->p_offset;
+  }
+  return std::nullopt;
+}
+
+static Error checkNote(std::string_view file) {
+  std::optional<uint64_t> offset = findNote(file);
+  if (!offset)
+    return badArtifact("not a Raddle artifact");
+  abi::Note note = *readAt<abi::Note>(file, *offset);
+  if (note.version > abi::kVersion)
+    return badArtifact("the artifact has format ", note.version,
+                       ", but this runtime reads up to ", abi::kVersion,
+                       "; use a later Raddle");
+  if (note.fileBytes != file.size())
+    return badArtifact("the artifact was cut short or altered: it has ",
+                       file.size(), " bytes, and was written with ",
+                       note.fileBytes);
+  if (note.checksum != abi::computeChecksum(file, *offset))
+    return badArtifact("the artifact is damaged: its checksum is wrong");
+  return {};
+}
+
+/// Runs `body` on the contents of an open file.
+template <typename Body>
+static Error withContents(int file, Body body) {
+  struct stat status;
+  if (fstat(file, &status))
+    return systemError("read the artifact");
+  if (!S_ISREG(status.st_mode))
+    return badArtifact("not a regular file");
+  size_t size = status.st_size;
+  if (!size)
+    return body(std::string_view());
+  void *data = mmap(nullptr, size, PROT_READ, MAP_PRIVATE, file, 0);
+  if (data == MAP_FAILED)
+    return systemError("read the artifact");
+  Error error = body(std::string_view(static_cast<char *>(data), size));
+  munmap(data, size);
+  return error;
+}
+
+Error Artifact::open(std::string_view bytes) {
+  // A foreign file may be huge, so it is turned away before it is copied.
+  if (!findNote(bytes))
+    return checkNote(bytes);
+  if (Error error = copy(bytes))
+    return error;
+  if (Error error = withContents(file, checkNote))
+    return error;
+  return load();
+}
+
+Error Artifact::copy(std::string_view bytes) {
+  file = memfd_create("raddle-artifact", MFD_CLOEXEC);
+  if (file < 0)
+    return systemError("copy the artifact");
+  while (!bytes.empty()) {
+    ssize_t written = write(file, bytes.data(), bytes.size());
+    if (written < 0)
+      return systemError("copy the artifact");
+    bytes.remove_prefix(written);
+  }
+  return {};
+}
+
+Error Artifact::load() {
+
+  std::string path = concat("/proc/self/fd/", file);
+  library = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
+  void *symbol = library ? dlsym(library, abi::kDescriptionSymbol) : nullptr;
+  if (!symbol)
+    return badArtifact("cannot load the artifact: ", dlerror());
+  description = static_cast<const abi::Description *>(symbol);
+
+  for (abi::Import *import : description->imports.all()) {
+    import->address = findImport(import->name);
+    if (!import->address)
+      return badArtifact("the artifact needs ", import->name,
+                         ", which this runtime lacks; use a later Raddle");
+  }
+  return {};
+}
+
+Artifact::~Artifact() {
+  if (library)
+    dlclose(library);
+  if (file >= 0)
+    close(file);
+}
+
+//===----------------------------------------------------------------------===//
+// C API
+//===----------------------------------------------------------------------===//
+
+RaddleError *raddleArtifactOpenBytes(const void *bytes, size_t size,
+                                     RaddleArtifact **artifact) {
+  *artifact = nullptr;
+  auto opened = std::make_shared<Artifact>();
+  if (Error error = opened->open({static_cast<const char *>(bytes), size}))
+    return error.release();
+  *artifact = new RaddleArtifact{opened};
+  return nullptr;
+}
+
+RaddleError *raddleArtifactOpen(const char *path, RaddleArtifact **artifact) {
+  *artifact = nullptr;
+  Error error;
+  // Without O_NONBLOCK, opening a pipe by mistake would hang.
+  if (int file = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK); file >= 0) {
+    error = withContents(file, [&](std::string_view bytes) {
+      return Error(
+          raddleArtifactOpenBytes(bytes.data(), bytes.size(), artifact));
+    });
+    close(file);
+  } else {
+    error = systemError("open the artifact");
+  }
+  if (error)
+    error->message = concat(path, ": ", error->message);
+  return error.release();
+}
+
+void raddleArtifactRelease(RaddleArtifact *artifact) { delete artifact; }
+
+size_t raddleArtifactNumEntries(const RaddleArtifact *artifact) {
+  return (*artifact)->description->entries.size;
+}
+
+const RaddleEntry *raddleArtifactEntry(const RaddleArtifact *artifact,
+                                       size_t index) {
+  const auto &entries = (*artifact)->description->entries;
+  return index < entries.size ? &entries[index] : nullptr;
+}

@@ -1,0 +1,38 @@
+//===- Artifact.h - Opening a compiled file ---------------------*- C++ -*-===//
+
+#ifndef RADDLE_RUNTIME_ARTIFACT_H
+#define RADDLE_RUNTIME_ARTIFACT_H
+
+#include "runtime/Abi.h"
+#include "runtime/Error.h"
+
+namespace raddle::runtime {
+
+/// A private copy of an artifact, in an anonymous file. dlopen caches by path,
+/// and the original may be replaced at any time, so only the copy is checked
+/// and loaded.
+class Artifact {
+public:
+  ~Artifact();
+
+  Error open(std::string_view bytes);
+
+  const abi::Description *description = nullptr;
+
+private:
+  Error copy(std::string_view bytes);
+  Error load();
+
+  /// Stays open while the library is loaded: its number is the library's path.
+  int file = -1;
+  void *library = nullptr;
+};
+
+/// Returns the function that artifacts import under `name`, or null.
+void *findImport(std::string_view name);
+
+} // namespace raddle::runtime
+
+struct RaddleArtifact : std::shared_ptr<raddle::runtime::Artifact> {};
+
+#endif // RADDLE_RUNTIME_ARTIFACT_H

@@ -1,0 +1,72 @@
+//===- Driver.h - The CUDA driver, opened at run time -----------*- C++ -*-===//
+
+#ifndef RADDLE_RUNTIME_DRIVER_H
+#define RADDLE_RUNTIME_DRIVER_H
+
+#include "runtime/Error.h"
+
+#include <cuda.h>
+#include <string_view>
+
+/// Every driver function that the runtime calls. cuda.h's own macros add the
+/// version suffixes, so a symbol always matches its prototype.
+#define RADDLE_DRIVER_FUNCTIONS(X)                                             \
+  X(cuCtxPopCurrent)                                                           \
+  X(cuCtxPushCurrent)                                                          \
+  X(cuCtxSynchronize)                                                          \
+  X(cuDeviceGet)                                                               \
+  X(cuDeviceGetAttribute)                                                      \
+  X(cuDeviceGetName)                                                           \
+  X(cuDevicePrimaryCtxRelease)                                                 \
+  X(cuDevicePrimaryCtxRetain)                                                  \
+  X(cuFuncSetAttribute)                                                        \
+  X(cuGetErrorName)                                                            \
+  X(cuInit)                                                                    \
+  X(cuLaunchKernel)                                                            \
+  X(cuMemAlloc)                                                                \
+  X(cuMemFree)                                                                 \
+  X(cuMemFreeHost)                                                             \
+  X(cuMemHostAlloc)                                                            \
+  X(cuMemHostGetDevicePointer)                                                 \
+  X(cuMemcpyDtoDAsync)                                                         \
+  X(cuMemcpyDtoHAsync)                                                         \
+  X(cuMemcpyHtoDAsync)                                                         \
+  X(cuModuleGetFunction)                                                       \
+  X(cuModuleLoadDataEx)                                                        \
+  X(cuModuleUnload)                                                            \
+  X(cuStreamGetId)                                                             \
+  X(cuStreamIsCapturing)                                                       \
+  X(cuStreamSynchronize)
+
+namespace raddle::runtime {
+
+struct Driver {
+  /// Opens and initializes the library. It stays loaded, since a driver keeps
+  /// threads of its own.
+  Error open(const char *path);
+
+  /// Turns a driver's result into an error that says which `step` failed.
+  template <typename... Parts>
+  Error check(CUresult result, const Parts &...step) const {
+    return result == CUDA_SUCCESS ? Error() : explain(result, concat(step...));
+  }
+
+#define RADDLE_DECLARE(name) decltype(&::name) name = nullptr;
+  RADDLE_DRIVER_FUNCTIONS(RADDLE_DECLARE)
+#undef RADDLE_DECLARE
+
+private:
+  Error explain(CUresult result, std::string_view step) const;
+};
+
+inline CUdeviceptr toAddress(const void *data) {
+  return reinterpret_cast<CUdeviceptr>(data);
+}
+
+inline void *toPointer(CUdeviceptr address) {
+  return reinterpret_cast<void *>(address);
+}
+
+} // namespace raddle::runtime
+
+#endif // RADDLE_RUNTIME_DRIVER_H

@@ -1,0 +1,76 @@
+//===- Mailbox.h - What the device sends back to a call ---------*- C++ -*-===//
+//
+// A mailbox is pinned host memory that kernels can reach. A call has one to
+// itself, so that calls in other threads never see its failures. If the call
+// returns while kernels that may still fail are queued, the mailbox is parked
+// with their stream until the thread's next call there, or until anyone waits.
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef RADDLE_RUNTIME_MAILBOX_H
+#define RADDLE_RUNTIME_MAILBOX_H
+
+#include "runtime/Abi.h"
+#include "runtime/Pool.h"
+
+#include <list>
+#include <thread>
+
+namespace raddle::runtime {
+
+struct Mailbox {
+  struct Page {
+    volatile uint32_t status;
+    uint64_t slots[abi::kReadSlots];
+  };
+
+  Page *page = nullptr;
+  CUdeviceptr statusAddress = 0;
+  /// The code whose sites the status refers to.
+  std::shared_ptr<const abi::Variant> variant;
+  /// Whether a kernel that may write the status was queued since the last wait.
+  bool armed = false;
+  uint64_t streamId = 0;
+  std::thread::id thread;
+};
+
+/// Moves between owners by splicing, which allocates nothing.
+using Mailboxes = std::list<Mailbox>;
+
+/// Returns the first failure among `mailboxes`, whose stream has just been
+/// waited for, and disarms them all.
+Error collectFailure(Mailboxes &mailboxes);
+
+/// Keeps the mailboxes that no call holds. Every method needs the device's
+/// context to be current.
+class PostOffice {
+public:
+  explicit PostOffice(const Driver &driver) : driver(driver) {}
+
+  /// Adds to `taken` those that this thread parked on `stream`, and sees to it
+  /// that the last one is for `variant`.
+  Error takeForCall(Stream stream,
+                    const std::shared_ptr<const abi::Variant> &variant,
+                    Mailboxes &taken);
+
+  /// Returns those that any thread parked on `stream`.
+  Mailboxes takeParked(Stream stream);
+
+  /// Parks the armed ones and keeps the rest for reuse.
+  void putBack(Mailboxes &mailboxes);
+
+  /// Returns the memory to the driver. The device must be idle.
+  void clear();
+
+private:
+  Error addSpare();
+
+  const Driver &driver;
+  std::mutex mutex;
+  Mailboxes parked;
+  Mailboxes spare;
+};
+
+} // namespace raddle::runtime
+
+#endif // RADDLE_RUNTIME_MAILBOX_H

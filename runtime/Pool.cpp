@@ -1,0 +1,97 @@
+//===- Pool.cpp - Device memory, reused in stream order -------------------===//
+
+#include "runtime/Pool.h"
+
+#include <algorithm>
+
+using namespace raddle::runtime;
+
+Error Pool::allocate(uint64_t bytes, Stream stream, CUdeviceptr &address,
+                     uint64_t &waits) {
+  // An empty buffer still has an address of its own.
+  bytes = std::max<uint64_t>(bytes, 1);
+  if (reuse(bytes, stream, address))
+    return {};
+
+  if (holdsTooMuch())
+    if (Error error = trim(waits))
+      return error;
+  CUresult result = driver.cuMemAlloc(&address, bytes);
+  if (result == CUDA_ERROR_OUT_OF_MEMORY) {
+    if (Error error = trim(waits))
+      return error;
+    result = driver.cuMemAlloc(&address, bytes);
+  }
+  if (Error error = driver.check(result, "allocate ", bytes, " bytes"))
+    return error;
+
+  std::scoped_lock lock(mutex);
+  markUsed(address, bytes);
+  return {};
+}
+
+bool Pool::reuse(uint64_t bytes, Stream stream, CUdeviceptr &address) {
+  std::scoped_lock lock(mutex);
+  auto best = idle.lower_bound({stream.id, bytes});
+  if (best == idle.end())
+    return false;
+  auto [owner, size] = best->first;
+  if (owner != stream.id || size - bytes > bytes / 2)
+    return false;
+  address = best->second;
+  idle.erase(best);
+  idleBytes -= size;
+  markUsed(address, size);
+  return true;
+}
+
+/// Sizes that never repeat, or streams that are gone, would otherwise pile up
+/// until other users of the GPU run out.
+bool Pool::holdsTooMuch() {
+  constexpr uint64_t kSlackBytes = 256 << 20;
+  std::scoped_lock lock(mutex);
+  return idleBytes > 4 * peakBytes + kSlackBytes;
+}
+
+void Pool::markUsed(CUdeviceptr address, uint64_t bytes) {
+  used.emplace(address, bytes);
+  usedBytes += bytes;
+  peakBytes = std::max(peakBytes, usedBytes);
+}
+
+bool Pool::free(CUdeviceptr address, Stream stream) {
+  std::scoped_lock lock(mutex);
+  auto block = used.extract(address);
+  if (!block)
+    return false;
+  idle.emplace(std::pair(stream.id, block.mapped()), address);
+  usedBytes -= block.mapped();
+  idleBytes += block.mapped();
+  return true;
+}
+
+Error Pool::trim(uint64_t &waits) {
+  // The lock keeps out blocks that the wait would not cover.
+  std::scoped_lock lock(mutex);
+  if (idle.empty())
+    return {};
+  ++waits;
+  if (Error error =
+          driver.check(driver.cuCtxSynchronize(), "wait for the device"))
+    return error;
+  for (auto [key, address] : idle)
+    driver.cuMemFree(address);
+  idle.clear();
+  idleBytes = 0;
+  return {};
+}
+
+void Pool::clear() {
+  for (auto [key, address] : idle)
+    driver.cuMemFree(address);
+  for (auto [address, bytes] : used)
+    driver.cuMemFree(address);
+  idle.clear();
+  used.clear();
+  usedBytes = idleBytes = 0;
+}

@@ -1,0 +1,174 @@
+//===- Program.cpp - An artifact on a device ------------------------------===//
+
+#include "runtime/Program.h"
+
+#include <algorithm>
+#include <climits>
+
+using namespace raddle;
+using namespace raddle::runtime;
+
+Error Program::load(uint32_t flags) {
+  if (flags & ~RADDLE_LOAD_CUBIN_ONLY)
+    return invalidArgument("unknown load flags ", flags);
+  if (Error error = chooseVariant())
+    return error;
+  return device->withContext([&] {
+    for (const abi::Module *code : variant->modules.all())
+      if (Error error = loadModule(*code, flags & RADDLE_LOAD_CUBIN_ONLY))
+        return error;
+    if (Error error = findFunctions())
+      return error;
+    return uploadConstants();
+  });
+}
+
+Program::~Program() {
+  const Driver &driver = device->driver;
+  (void)device->withContext([&] {
+    driver.cuCtxSynchronize();
+    for (CUmodule module : modules)
+      driver.cuModuleUnload(module);
+    for (CUdeviceptr address : constants)
+      driver.cuMemFree(address);
+    return Error();
+  });
+}
+
+/// Takes the latest architecture that the GPU can run.
+Error Program::chooseVariant() {
+  uint64_t arch = device->arch;
+  const abi::Variant *best = nullptr;
+  std::string offered;
+  for (const abi::Variant *candidate : artifact->description->variants.all()) {
+    offered += concat(offered.empty() ? "sm_" : " and sm_", candidate->arch);
+    bool runs = candidate->archSpecific ? arch == candidate->arch
+                                        : arch >= candidate->arch;
+    if (runs && (!best || candidate->arch > best->arch))
+      best = candidate;
+  }
+  if (!best)
+    return makeError(RADDLE_ERROR_BAD_ARTIFACT, "the artifact is for ", offered,
+                     ", but the ", device->name, " is sm_", arch,
+                     arch >= 80 ? "; compile it with --arch sm_80"
+                                : "; Raddle needs sm_80 or later");
+  variant = {artifact, best};
+  return {};
+}
+
+Error Program::loadModule(const abi::Module &code, bool cubinOnly) {
+  const Driver &driver = device->driver;
+  CUmodule module = nullptr;
+  CUresult result =
+      driver.cuModuleLoadDataEx(&module, code.cubin.data, 0, nullptr, nullptr);
+
+  char log[2048] = {};
+  if (result != CUDA_SUCCESS && !cubinOnly) {
+    CUjit_option options[] = {CU_JIT_ERROR_LOG_BUFFER,
+                              CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES};
+    void *values[] = {log, toPointer(sizeof(log) - 1)};
+    result = driver.cuModuleLoadDataEx(&module, code.ptx, std::size(options),
+                                       options, values);
+  }
+  Error error =
+      driver.check(result, "load the kernels' ", cubinOnly ? "cubin" : "PTX");
+  if (!error)
+    modules.push_back(module);
+  else if (*log)
+    error->message += concat("\n", log);
+  return error;
+}
+
+Error Program::findFunctions() {
+  const Driver &driver = device->driver;
+  functions = std::vector<Function>(variant->kernels.size);
+  for (size_t index = 0; index < functions.size(); ++index) {
+    const abi::Kernel &kernel = variant->kernels[index];
+    if (Error error = driver.check(
+            driver.cuModuleGetFunction(&functions[index].handle,
+                                       modules[kernel.module], kernel.name),
+            "find kernel ", kernel.name))
+      return error;
+  }
+  return {};
+}
+
+Error Program::uploadConstants() {
+  const Driver &driver = device->driver;
+  for (const abi::Bytes *constant : artifact->description->constants.all()) {
+    CUdeviceptr address = 0;
+    if (Error error = driver.check(
+            driver.cuMemAlloc(&address, std::max<uint64_t>(constant->size, 1)),
+            "allocate ", constant->size, " bytes for a constant"))
+      return error;
+    constants.push_back(address);
+    if (!constant->size)
+      continue;
+    if (Error error =
+            driver.check(driver.cuMemcpyHtoDAsync(address, constant->data,
+                                                  constant->size, nullptr),
+                         "upload a constant"))
+      return error;
+  }
+  if (constants.empty())
+    return {};
+  // Calls may come on streams that do not wait for the default one.
+  return driver.check(driver.cuStreamSynchronize(nullptr),
+                      "upload the constants");
+}
+
+Error Program::allowSharedMemory(uint64_t kernel, uint64_t bytes) {
+  Function &function = functions[kernel];
+  if (bytes <= function.sharedLimit)
+    return {};
+  // The limit must never drop, whatever the order of racing threads.
+  std::scoped_lock lock(sharedLimitMutex);
+  if (bytes <= function.sharedLimit)
+    return {};
+  const Driver &driver = device->driver;
+  Error error =
+      driver.check(driver.cuFuncSetAttribute(
+                       function.handle,
+                       CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, bytes),
+                   "give kernel ", variant->kernels[kernel].name, " ", bytes,
+                   " bytes of shared memory on the ", device->name);
+  if (!error)
+    function.sharedLimit = bytes;
+  return error;
+}
+
+Error Program::launch(uint64_t kernel, uint64_t *words, Stream stream) {
+  const abi::Kernel &info = variant->kernels[kernel];
+  uint64_t largest = *std::max_element(words, words + abi::kLaunchHeaderWords);
+  if (largest > INT_MAX)
+    return invalidArgument("cannot launch kernel ", info.name, ": the size ",
+                           largest, " is more than a launch can take");
+  uint64_t sharedBytes = words[6];
+  if (Error error = allowSharedMemory(kernel, sharedBytes))
+    return error;
+
+  thread_local std::vector<void *> parameters;
+  parameters.resize(info.numParameters);
+  for (size_t index = 0; index < parameters.size(); ++index)
+    parameters[index] = &words[abi::kLaunchHeaderWords + index];
+  const Driver &driver = device->driver;
+  return driver.check(
+      driver.cuLaunchKernel(functions[kernel].handle, words[0], words[1],
+                            words[2], words[3], words[4], words[5], sharedBytes,
+                            stream.handle, parameters.data(), nullptr),
+      "launch kernel ", info.name);
+}
+
+//===----------------------------------------------------------------------===//
+// C API
+//===----------------------------------------------------------------------===//
+
+RaddleError *raddleProgramLoad(RaddleDevice *device, RaddleArtifact *artifact,
+                               uint32_t flags, RaddleProgram **program) {
+  auto loaded = std::make_unique<RaddleProgram>(*device, *artifact);
+  Error error = loaded->load(flags);
+  *program = error ? nullptr : loaded.release();
+  return error.release();
+}
+
+void raddleProgramRelease(RaddleProgram *program) { delete program; }
