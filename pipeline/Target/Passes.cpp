@@ -13,4 +13,13 @@ namespace raddle {
 
 void raddle::registerTargetPasses() { registerRaddleTargetPasses(); }
 
-void raddle::buildTargetPipeline(OpPassManager &pm) {}
+void raddle::buildTargetPipeline(OpPassManager &pm) {
+  pm.addPass(createAnnotateParametersPass());
+  pm.addPass(createNumberChecksPass());
+  pm.addPass(createMergeKernelsPass());
+  pm.addPass(createExpandArithmeticPass());
+  pm.addPass(createBatchReadsPass());
+  pm.addPass(createLowerControlFlowPass());
+  pm.addPass(createApplyAbiPass());
+  pm.addPass(createConvertToLlvmPass());
+}

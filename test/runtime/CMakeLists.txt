@@ -1,0 +1,1 @@
+raddle_add_tool(raddle-emit raddle-emit.cpp LINK RaddleTarget)

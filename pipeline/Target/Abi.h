@@ -1,0 +1,32 @@
+//===- Abi.h - The two halves of raddle-apply-abi ---------------*- C++ -*-===//
+
+#ifndef RADDLE_PIPELINE_TARGET_ABI_H
+#define RADDLE_PIPELINE_TARGET_ABI_H
+
+#include "mlir/Dialect/Func/IR/FuncOps.h"
+#include "mlir/Dialect/GPU/IR/GPUDialect.h"
+#include "llvm/ADT/BitVector.h"
+
+namespace raddle {
+
+/// How a kernel is launched. Its parameters are the `used` ones among the
+/// fields of its operands, then, if it has checks, the address of the status
+/// word and the status that stands for its first check.
+struct KernelAbi {
+  /// The kernel's position in the artifact.
+  int64_t index = 0;
+  llvm::BitVector used;
+  bool hasChecks = false;
+};
+
+mlir::FailureOr<KernelAbi> lowerKernel(mlir::gpu::GPUFuncOp kernel,
+                                       mlir::SymbolTable &symbols);
+
+/// Replaces the entry, given the kernel of each launch.
+mlir::LogicalResult
+lowerHost(mlir::func::FuncOp entry,
+          const llvm::DenseMap<mlir::Operation *, KernelAbi> &launches);
+
+} // namespace raddle
+
+#endif // RADDLE_PIPELINE_TARGET_ABI_H

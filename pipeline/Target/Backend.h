@@ -1,0 +1,79 @@
+//===- Backend.h - LLVM, ptxas and lld --------------------------*- C++ -*-===//
+//
+// These take LLVM IR or files, and know nothing of MLIR. Each may run in
+// several threads at once.
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef RADDLE_PIPELINE_TARGET_BACKEND_H
+#define RADDLE_PIPELINE_TARGET_BACKEND_H
+
+#include "pipeline/Target/Artifact.h"
+#include "llvm/ADT/StringMap.h"
+#include "llvm/IR/Module.h"
+#include "llvm/Support/Error.h"
+#include "llvm/Target/TargetMachine.h"
+
+#include <memory>
+#include <string>
+
+namespace raddle {
+
+/// Runs a back end on `module`, which it consumes.
+llvm::Expected<std::string> emitCode(llvm::Module &module,
+                                     llvm::TargetMachine &machine,
+                                     llvm::CodeGenFileType type);
+
+//===----------------------------------------------------------------------===//
+// Device
+//===----------------------------------------------------------------------===//
+
+/// Links in what `module` needs of libdevice and optimizes it for `chip`.
+/// Returns the machine that will turn it into PTX.
+llvm::Expected<std::unique_ptr<llvm::TargetMachine>>
+optimizeKernels(llvm::Module &module, llvm::StringRef chip);
+
+struct Cubin {
+  std::string bytes;
+  /// What ptxas says of each kernel, by name.
+  llvm::StringMap<KernelReport> kernels;
+};
+
+llvm::Expected<Cubin> assemble(llvm::StringRef ptx, llvm::StringRef chip);
+
+//===----------------------------------------------------------------------===//
+// Host
+//===----------------------------------------------------------------------===//
+
+/// Compiles for any processor of this machine's kind, without optimizing.
+llvm::Expected<std::string> compileForHost(llvm::Module &module);
+
+llvm::Expected<std::vector<std::string>>
+findUndefinedSymbols(llvm::StringRef object);
+
+/// Links a shared library, and fills in the length and checksum of its note.
+llvm::Expected<std::string> link(llvm::ArrayRef<llvm::StringRef> objects);
+
+/// The section that holds the note.
+inline constexpr llvm::StringLiteral kNoteSection = ".note.raddle";
+
+//===----------------------------------------------------------------------===//
+// Files
+//===----------------------------------------------------------------------===//
+
+/// A file for a tool to read or write, removed at the end or on a signal.
+class TemporaryFile {
+public:
+  TemporaryFile() = default;
+  TemporaryFile(const TemporaryFile &) = delete;
+  ~TemporaryFile();
+
+  llvm::Error create(llvm::StringRef suffix, llvm::StringRef contents = "");
+  llvm::Expected<std::string> read() const;
+
+  std::string path;
+};
+
+} // namespace raddle
+
+#endif // RADDLE_PIPELINE_TARGET_BACKEND_H

@@ -1,0 +1,37 @@
+//===- Description.h - The data of an artifact ------------------*- C++ -*-===//
+
+#ifndef RADDLE_PIPELINE_TARGET_DESCRIPTION_H
+#define RADDLE_PIPELINE_TARGET_DESCRIPTION_H
+
+#include "mlir/Dialect/LLVMIR/LLVMDialect.h"
+#include "mlir/IR/BuiltinOps.h"
+#include "runtime/raddle.h"
+
+#include <optional>
+#include <string>
+
+namespace llvm {
+class Module;
+} // namespace llvm
+
+namespace raddle {
+
+/// Kernels that are compiled together, and load as one module.
+struct KernelGroup {
+  llvm::SmallVector<mlir::LLVM::LLVMFuncOp> kernels;
+  std::string ptx, cubin;
+};
+
+/// Returns what the C API calls `element`, if it has a name for it.
+std::optional<RaddleElementType> getRuntimeElement(mlir::Type element);
+
+/// Fills `data` with the note and the `abi::Description` of `module`, and with
+/// a function for each of `imports` that jumps to what the runtime provides.
+mlir::LogicalResult describe(mlir::ModuleOp module,
+                             llvm::ArrayRef<KernelGroup> groups,
+                             llvm::ArrayRef<std::string> imports,
+                             llvm::Module &data);
+
+} // namespace raddle
+
+#endif // RADDLE_PIPELINE_TARGET_DESCRIPTION_H

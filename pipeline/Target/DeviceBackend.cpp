@@ -1,0 +1,230 @@
+//===- DeviceBackend.cpp - From LLVM IR to PTX and cubins -----------------===//
+
+#include "pipeline/Target/Backend.h"
+
+#include "llvm/Analysis/ValueTracking.h"
+#include "llvm/IR/Constants.h"
+#include "llvm/IR/Instructions.h"
+#include "llvm/IRReader/IRReader.h"
+#include "llvm/Linker/Linker.h"
+#include "llvm/MC/TargetRegistry.h"
+#include "llvm/Passes/PassBuilder.h"
+#include "llvm/Support/CommandLine.h"
+#include "llvm/Support/FormatVariadic.h"
+#include "llvm/Support/Process.h"
+#include "llvm/Support/Program.h"
+#include "llvm/Support/SourceMgr.h"
+#include "llvm/Support/TargetSelect.h"
+
+using namespace llvm;
+using namespace raddle;
+
+static std::string findPart(StringRef variable, const char *configured) {
+  return sys::Process::GetEnv(variable).value_or(configured);
+}
+
+//===----------------------------------------------------------------------===//
+// The machine
+//===----------------------------------------------------------------------===//
+
+static const Target &getNvptx(const Triple &triple) {
+  static const Target *target = [&] {
+    LLVMInitializeNVPTXTargetInfo();
+    LLVMInitializeNVPTXTarget();
+    LLVMInitializeNVPTXTargetMC();
+    LLVMInitializeNVPTXAsmPrinter();
+    // 32-bit shared-memory addresses save registers and instructions. LLVM has
+    // only a global switch for them, and lld resets those to their defaults.
+    static_cast<cl::opt<bool> *>(
+        cl::getRegisteredOptions().lookup("nvptx-short-ptr"))
+        ->setInitialValue(true);
+    std::string error;
+    return TargetRegistry::lookupTarget(triple, error);
+  }();
+  return *target;
+}
+
+static uint64_t countParameterBytes(const Function &kernel) {
+  uint64_t bytes = 0;
+  for (Type *type : kernel.getFunctionType()->params()) {
+    uint64_t size = kernel.getDataLayout().getTypeAllocSize(type);
+    bytes = alignTo(bytes, size) + size;
+  }
+  return bytes;
+}
+
+/// Returns the feature that names the oldest PTX that can express `module`.
+static Expected<std::string> choosePtxVersion(const Module &module,
+                                              StringRef chip) {
+  constexpr uint64_t kOldParameterLimit = 4096, kParameterLimit = 32764;
+  unsigned version = chip == "sm_80" ? 70 : chip == "sm_86" ? 71 : 80;
+  for (const Function &kernel : module) {
+    if (kernel.isDeclaration())
+      continue;
+    uint64_t bytes = countParameterBytes(kernel);
+    if (bytes > kParameterLimit)
+      return createStringError(
+          formatv("kernel {0} needs {1} bytes of parameters, but a GPU takes "
+                  "at most {2}",
+                  kernel.getName(), bytes, kParameterLimit));
+    if (bytes > kOldParameterLimit)
+      version = 81;
+  }
+  return "+ptx" + std::to_string(version);
+}
+
+//===----------------------------------------------------------------------===//
+// libdevice and the optimizer
+//===----------------------------------------------------------------------===//
+
+/// libdevice asks whether to divide and take roots exactly. LLVM would say no.
+static void askForExactMath(Module &module) {
+  Function *reflect = module.getFunction("__nvvm_reflect");
+  if (!reflect)
+    return;
+  for (User *user : make_early_inc_range(reflect->users())) {
+    auto *call = cast<CallInst>(user);
+    StringRef question;
+    if (getConstantStringInfo(call->getArgOperand(0), question) &&
+        question.starts_with("__CUDA_PREC_")) {
+      call->replaceAllUsesWith(ConstantInt::get(call->getType(), 1));
+      call->eraseFromParent();
+    }
+  }
+}
+
+static Error linkLibdevice(Module &module) {
+  if (none_of(module, [](const Function &function) {
+        return function.getName().starts_with("__nv_") && !function.use_empty();
+      }))
+    return Error::success();
+
+  std::string path = findPart("RADDLE_LIBDEVICE", RADDLE_DEFAULT_LIBDEVICE);
+  auto refuse = [&](const Twine &cause) {
+    return createStringError("cannot use libdevice at " + path + ": " + cause +
+                             "; set RADDLE_LIBDEVICE to the libdevice.10.bc of "
+                             "a CUDA toolkit");
+  };
+  SMDiagnostic diagnostic;
+  std::unique_ptr<Module> library =
+      getLazyIRFileModule(path, diagnostic, module.getContext());
+  if (!library)
+    return refuse(diagnostic.getMessage());
+  library->setTargetTriple(module.getTargetTriple());
+  library->setDataLayout(module.getDataLayout());
+  if (Linker::linkModules(module, std::move(library), Linker::LinkOnlyNeeded))
+    return refuse("it does not link");
+
+  for (Function &function : module) {
+    if (function.isDeclaration() && function.getName().starts_with("__nv_"))
+      return refuse("it lacks " + function.getName());
+    if (!function.isDeclaration() &&
+        function.getCallingConv() != CallingConv::PTX_Kernel)
+      function.setLinkage(GlobalValue::InternalLinkage);
+  }
+  askForExactMath(module);
+  return Error::success();
+}
+
+static void optimize(Module &module, TargetMachine &machine) {
+  LoopAnalysisManager loops;
+  FunctionAnalysisManager functions;
+  CGSCCAnalysisManager components;
+  ModuleAnalysisManager modules;
+  // Threads are the GPU's vectors, and emitters choose the width of accesses.
+  PipelineTuningOptions tuning;
+  tuning.LoopVectorization = tuning.LoopInterleaving = false;
+  tuning.SLPVectorization = false;
+  PassBuilder builder(&machine, tuning);
+  builder.registerModuleAnalyses(modules);
+  builder.registerCGSCCAnalyses(components);
+  builder.registerFunctionAnalyses(functions);
+  builder.registerLoopAnalyses(loops);
+  builder.crossRegisterProxies(loops, functions, components, modules);
+  builder.buildPerModuleDefaultPipeline(OptimizationLevel::O3)
+      .run(module, modules);
+}
+
+Expected<std::unique_ptr<TargetMachine>>
+raddle::optimizeKernels(Module &module, StringRef chip) {
+  Expected<std::string> features = choosePtxVersion(module, chip);
+  if (!features)
+    return features.takeError();
+  Triple triple("nvptx64-nvidia-cuda");
+  TargetOptions options;
+  options.AllowFPOpFusion = FPOpFusion::Fast;
+  std::unique_ptr<TargetMachine> machine(getNvptx(triple).createTargetMachine(
+      triple, chip, *features, options, std::nullopt, std::nullopt,
+      CodeGenOptLevel::Aggressive));
+  module.setTargetTriple(triple);
+  module.setDataLayout(machine->createDataLayout());
+  if (Error error = linkLibdevice(module))
+    return error;
+  optimize(module, *machine);
+  return machine;
+}
+
+//===----------------------------------------------------------------------===//
+// ptxas
+//===----------------------------------------------------------------------===//
+
+/// Reads what `ptxas -v` prints: a paragraph for each kernel, which ends in its
+/// registers, and may be followed by those of the functions that it calls.
+static StringMap<KernelReport> parseReport(StringRef log) {
+  StringMap<KernelReport> reports;
+  SmallVector<StringRef> paragraphs;
+  log.split(paragraphs, "Compiling entry function '");
+  for (StringRef paragraph : drop_begin(paragraphs)) {
+    auto numberBefore = [&](StringRef unit) {
+      uint64_t number = 0;
+      if (size_t end = paragraph.find(unit); end != StringRef::npos)
+        paragraph.take_front(end).rsplit(' ').second.getAsInteger(10, number);
+      return number;
+    };
+    StringRef name = paragraph.split('\'').first;
+    reports[name] = {.name = name.str(),
+                     .registers = numberBefore(" registers"),
+                     .stackBytes = numberBefore(" bytes stack frame"),
+                     .spillStoreBytes = numberBefore(" bytes spill stores"),
+                     .spillLoadBytes = numberBefore(" bytes spill loads"),
+                     .sharedBytes = numberBefore(" bytes smem")};
+  }
+  return reports;
+}
+
+Expected<Cubin> raddle::assemble(StringRef ptx, StringRef chip) {
+  TemporaryFile input, output, log;
+  if (Error error = input.create("ptx", ptx))
+    return error;
+  if (Error error = output.create("cubin"))
+    return error;
+  if (Error error = log.create("log"))
+    return error;
+
+  std::string ptxas = findPart("RADDLE_PTXAS", RADDLE_DEFAULT_PTXAS);
+  std::string cause;
+  bool notStarted = false;
+  int status = sys::ExecuteAndWait(
+      ptxas,
+      {ptxas, "--gpu-name", chip, "--verbose", "--generate-line-info",
+       "--output-file", output.path, input.path},
+      std::nullopt, {StringRef(), StringRef(log.path), StringRef(log.path)},
+      /*SecondsToWait=*/0, /*MemoryLimit=*/0, &cause, &notStarted);
+  if (notStarted)
+    return createStringError(
+        "cannot run ptxas: " + cause +
+        "; set RADDLE_PTXAS to the ptxas of a CUDA toolkit");
+
+  Expected<std::string> text = log.read();
+  if (!text)
+    return text.takeError();
+  if (status)
+    return createStringError(
+        ptxas + " failed: " + StringRef(cause + "\n" + *text).trim());
+  Expected<std::string> bytes = output.read();
+  if (!bytes)
+    return bytes.takeError();
+  if (bytes->empty())
+    return createStringError(ptxas + " wrote no cubin");
+  return Cubin{std::move(*bytes), parseReport(*text)};
+}

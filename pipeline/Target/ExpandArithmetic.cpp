@@ -1,0 +1,333 @@
+//===- ExpandArithmetic.cpp - Arithmetic that LLVM lacks ------------------===//
+//
+// Guarantees: each arith and math op that is left maps to LLVM instructions or
+//             intrinsics that both back ends compute to IEEE accuracy, and none
+//             traps on the host.
+//
+//===----------------------------------------------------------------------===//
+
+#include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/Arith/Transforms/Passes.h"
+#include "mlir/Dialect/Arith/Utils/Utils.h"
+#include "mlir/Dialect/LLVMIR/FunctionCallUtils.h"
+#include "mlir/Dialect/LLVMIR/LLVMDialect.h"
+#include "mlir/Dialect/Math/IR/Math.h"
+#include "mlir/Dialect/SCF/IR/SCF.h"
+#include "mlir/Dialect/Vector/IR/VectorOps.h"
+#include "mlir/IR/Matchers.h"
+#include "mlir/IR/TypeUtilities.h"
+#include "pipeline/Target/Passes.h"
+#include "pipeline/Target/Support.h"
+#include "llvm/ADT/TypeSwitch.h"
+
+using namespace mlir;
+using namespace raddle;
+using arith::CmpFPredicate;
+using arith::CmpIPredicate;
+
+namespace raddle {
+#define GEN_PASS_DEF_EXPANDARITHMETICPASS
+#include "pipeline/Target/Passes.h.inc"
+} // namespace raddle
+
+namespace {
+/// Expands one op.
+class Expander : ImplicitLocOpBuilder {
+public:
+  Expander(Operation *op, Operation *scope, SymbolTableCollection &symbols)
+      : ImplicitLocOpBuilder(op->getLoc(), op), op(op), scope(scope),
+        symbols(symbols), onHost(!isa<gpu::GPUModuleOp>(scope)) {}
+
+  void run();
+
+private:
+  SmallVector<Value, 2> expand();
+  Value mapElements(function_ref<Value(ValueRange)> scalar);
+  Value call(StringRef name, ValueRange operands);
+  Value callLibrary(StringRef name);
+  Value raiseFloat(Value base, Value exponent);
+  Value raiseBySquaring(Value base, int64_t exponent);
+  Value raiseInteger(Value base, Value exponent);
+  Value truncate(Value wide, arith::RoundingMode mode);
+  void guardDivision(bool isSigned);
+
+  Value integer(Type type, int64_t value) {
+    return arith::ConstantOp::create(*this, getIntegerAttr(type, value));
+  }
+  Value resize(Value value, Type type) {
+    return convertScalarToDtype(*this, getLoc(), value, type,
+                                /*isUnsignedCast=*/false);
+  }
+  template <typename Op, typename... Arguments>
+  Value make(Arguments... arguments) {
+    return Op::create(*this, arguments...);
+  }
+
+  Operation *op;
+  Operation *scope;
+  SymbolTableCollection &symbols;
+  bool onHost;
+};
+
+struct ExpandArithmetic
+    : raddle::impl::ExpandArithmeticPassBase<ExpandArithmetic> {
+  void runOnOperation() override;
+};
+} // namespace
+
+static unsigned getWidth(Type type) {
+  return type.isIndex() ? 64 : type.getIntOrFloatBitWidth();
+}
+
+/// Builds the op's first result from `scalar` of its operands' elements.
+Value Expander::mapElements(function_ref<Value(ValueRange)> scalar) {
+  auto type = dyn_cast<VectorType>(op->getResult(0).getType());
+  if (!type)
+    return scalar(op->getOperands());
+  SmallVector<ValueRange> operands;
+  for (Value operand : op->getOperands())
+    operands.push_back(
+        vector::ToElementsOp::create(*this, operand).getResults());
+  SmallVector<Value> elements;
+  for (int64_t index = 0; index < type.getNumElements(); ++index)
+    elements.push_back(scalar(llvm::map_to_vector(
+        operands, [&](ValueRange operand) { return operand[index]; })));
+  return vector::FromElementsOp::create(*this, type, elements);
+}
+
+/// Calls the function of libm or libdevice that `name` is the f64 form of.
+Value Expander::call(StringRef name, ValueRange operands) {
+  Type type = operands.front().getType();
+  Type wide = type.isF64() ? type : getF32Type();
+  SmallVector<Value> arguments =
+      llvm::map_to_vector(operands, [&](Value operand) {
+        return isa<FloatType>(operand.getType()) ? resize(operand, wide)
+                                                 : operand;
+      });
+
+  std::string symbol = onHost ? kImportPrefix.str() : "__nv_";
+  auto flags = dyn_cast<arith::ArithFastMathInterface>(op);
+  if (!onHost && wide.isF32() && flags &&
+      bitEnumContainsAll(flags.getFastMathFlagsAttr().getValue(),
+                         arith::FastMathFlags::afn) &&
+      llvm::is_contained<std::initializer_list<StringRef>>(
+          {"cos", "exp", "log", "log10", "log2", "sin", "tan"}, name))
+    symbol += "fast_";
+  symbol += name;
+  if (wide.isF32())
+    symbol += "f";
+
+  LLVM::LLVMFuncOp callee = *LLVM::lookupOrCreateFn(
+      *this, scope, symbol, llvm::to_vector(ValueRange(arguments).getTypes()),
+      wide, /*isVarArg=*/false, /*isReserved=*/false, &symbols);
+  return resize(LLVM::CallOp::create(*this, callee, arguments).getResult(),
+                type);
+}
+
+Value Expander::callLibrary(StringRef name) {
+  return mapElements([&](ValueRange operands) { return call(name, operands); });
+}
+
+/// `exponent` is positive.
+Value Expander::raiseBySquaring(Value base, int64_t exponent) {
+  if (exponent == 1)
+    return base;
+  Value half = raiseBySquaring(base, exponent / 2);
+  Value power = make<arith::MulFOp>(half, half);
+  return exponent % 2 ? make<arith::MulFOp>(power, base) : power;
+}
+
+Value Expander::raiseFloat(Value base, Value exponent) {
+  Type type = base.getType();
+  APInt known;
+  if (matchPattern(op->getOperand(1), m_ConstantInt(&known)) &&
+      known.isStrictlyPositive() && known.ule(4))
+    return resize(
+        raiseBySquaring(type.isF64() ? base : resize(base, getF32Type()),
+                        known.getZExtValue()),
+        type);
+
+  // An exponent beyond 2^53 loses its last bit in f64, so the sign is set
+  // apart.
+  Type integerType = exponent.getType();
+  Value magnitude = resize(
+      call("pow", {resize(make<math::AbsFOp>(base), getF64Type()),
+                   resize(resize(exponent, getI64Type()), getF64Type())}),
+      type);
+  Value odd = make<arith::CmpIOp>(
+      CmpIPredicate::ne, make<arith::AndIOp>(exponent, integer(integerType, 1)),
+      integer(integerType, 0));
+  return make<arith::SelectOp>(odd, make<math::CopySignOp>(magnitude, base),
+                               magnitude);
+}
+
+Value Expander::raiseInteger(Value base, Value exponent) {
+  Type type = base.getType();
+  Value zero = integer(type, 0), one = integer(type, 1);
+  auto loop = scf::WhileOp::create(
+      *this, TypeRange{type, type, type}, ValueRange{one, base, exponent},
+      [&](OpBuilder &, Location, ValueRange state) {
+        scf::ConditionOp::create(
+            *this, make<arith::CmpIOp>(CmpIPredicate::ne, state[2], zero),
+            state);
+      },
+      [&](OpBuilder &, Location, ValueRange state) {
+        Value power = state[0], square = state[1], bits = state[2];
+        Value odd = make<arith::CmpIOp>(CmpIPredicate::ne,
+                                        make<arith::AndIOp>(bits, one), zero);
+        scf::YieldOp::create(
+            *this,
+            ValueRange{
+                make<arith::SelectOp>(odd, make<arith::MulIOp>(power, square),
+                                      power),
+                make<arith::MulIOp>(square, square),
+                getWidth(type) == 1 ? zero : make<arith::ShRUIOp>(bits, one)});
+      });
+  // With a negative exponent only 1 and -1 survive, and the loop gets those
+  // right.
+  Value vanishes = make<arith::AndIOp>(
+      make<arith::CmpIOp>(CmpIPredicate::slt, exponent, zero),
+      make<arith::CmpIOp>(CmpIPredicate::ne, make<math::AbsIOp>(base), one));
+  return make<arith::SelectOp>(vanishes, zero, loop.getResult(0));
+}
+
+/// Rounds to nearest, and then picks between that value's neighbours.
+Value Expander::truncate(Value wide, arith::RoundingMode mode) {
+  Type type = getElementTypeOrSelf(op->getResult(0));
+  Value nearest = make<arith::TruncFOp>(type, wide);
+  if (mode == arith::RoundingMode::to_nearest_even)
+    return nearest;
+
+  Type bitsType = getIntegerType(getWidth(type));
+  Value wanted = make<math::AbsFOp>(wide);
+  auto magnitude = [&](Value narrow) {
+    return make<math::AbsFOp>(resize(narrow, wide.getType()));
+  };
+  auto stepIf = [&](CmpFPredicate predicate, int64_t step) {
+    Value neighbour = make<arith::BitcastOp>(
+        type, make<arith::AddIOp>(make<arith::BitcastOp>(bitsType, nearest),
+                                  integer(bitsType, step)));
+    return make<arith::SelectOp>(
+        make<arith::CmpFOp>(predicate, magnitude(nearest), wanted), neighbour,
+        nearest);
+  };
+  Value inner = stepIf(CmpFPredicate::OGT, -1);
+  if (mode == arith::RoundingMode::toward_zero)
+    return inner;
+
+  Value outer = stepIf(CmpFPredicate::OLT, 1);
+  if (mode == arith::RoundingMode::to_nearest_away) {
+    Value tie = make<arith::CmpFOp>(
+        CmpFPredicate::OEQ, make<arith::SubFOp>(wanted, magnitude(inner)),
+        make<arith::SubFOp>(magnitude(outer), wanted));
+    return make<arith::SelectOp>(tie, outer, nearest);
+  }
+  Value outwards = make<arith::CmpFOp>(
+      mode == arith::RoundingMode::upward ? CmpFPredicate::OGT
+                                          : CmpFPredicate::OLT,
+      wide, make<arith::ConstantOp>(getZeroAttr(wide.getType())));
+  return make<arith::SelectOp>(outwards, outer, inner);
+}
+
+/// The processor traps on a zero divisor, and on the least integer over -1.
+void Expander::guardDivision(bool isSigned) {
+  Value dividend = op->getOperand(0), divisor = op->getOperand(1);
+  Type type = divisor.getType();
+  APInt known;
+  if (matchPattern(divisor, m_ConstantInt(&known)) &&
+      known.isStrictlyPositive())
+    return;
+  cf::AssertOp::create(
+      *this, make<arith::CmpIOp>(CmpIPredicate::ne, divisor, integer(type, 0)),
+      "integer division by zero");
+  if (!isSigned)
+    return;
+  Value least =
+      integer(type, APInt::getSignedMinValue(getWidth(type)).getSExtValue());
+  Value overflows = make<arith::AndIOp>(
+      make<arith::CmpIOp>(CmpIPredicate::eq, dividend, least),
+      make<arith::CmpIOp>(CmpIPredicate::eq, divisor, integer(type, -1)));
+  op->setOperand(1,
+                 make<arith::SelectOp>(overflows, integer(type, 1), divisor));
+}
+
+/// Returns the op's replacements, or none if it stays.
+SmallVector<Value, 2> Expander::expand() {
+  using Values = SmallVector<Value, 2>;
+  return llvm::TypeSwitch<Operation *, Values>(op)
+      .Case<math::AcosOp, math::AcoshOp, math::AsinOp, math::AsinhOp,
+            math::AtanOp, math::Atan2Op, math::AtanhOp, math::CbrtOp,
+            math::CosOp, math::CoshOp, math::ErfOp, math::ErfcOp, math::ExpOp,
+            math::Exp2Op, math::ExpM1Op, math::LogOp, math::Log10Op,
+            math::Log1pOp, math::Log2Op, math::RoundOp, math::SinOp,
+            math::SinhOp, math::TanOp, math::TanhOp>([&](auto) {
+        return Values{callLibrary(op->getName().stripDialect())};
+      })
+      .Case([&](math::RsqrtOp) {
+        return onHost ? Values() : Values{callLibrary("rsqrt")};
+      })
+      .Case([&](math::SincosOp) {
+        return Values{callLibrary("sin"), callLibrary("cos")};
+      })
+      .Case([&](arith::RemFOp) { return Values{callLibrary("fmod")}; })
+      .Case([&](math::PowFOp power) {
+        APFloat known(0.0);
+        if (matchPattern(power.getRhs(), m_ConstantFloat(&known)) &&
+            known.isExactlyValue(2))
+          return Values{raiseBySquaring(power.getLhs(), 2)};
+        return Values{callLibrary("pow")};
+      })
+      .Case([&](math::FPowIOp) {
+        return Values{
+            mapElements([&](ValueRange x) { return raiseFloat(x[0], x[1]); })};
+      })
+      .Case([&](math::IPowIOp) {
+        return Values{mapElements(
+            [&](ValueRange x) { return raiseInteger(x[0], x[1]); })};
+      })
+      .Case([&](math::ClampFOp clamp) {
+        return Values{make<arith::MaximumFOp>(
+            make<arith::MinimumFOp>(clamp.getValue(), clamp.getMax()),
+            clamp.getMin())};
+      })
+      .Case([&](arith::TruncFOp truncation) {
+        std::optional<arith::RoundingMode> mode = truncation.getRoundingmode();
+        if (!mode)
+          return Values();
+        return Values{
+            mapElements([&](ValueRange x) { return truncate(x[0], *mode); })};
+      })
+      .Default(Values());
+}
+
+void Expander::run() {
+  if (onHost) {
+    if (isa<arith::DivSIOp, arith::RemSIOp, arith::CeilDivSIOp,
+            arith::FloorDivSIOp>(op))
+      return guardDivision(/*isSigned=*/true);
+    if (isa<arith::DivUIOp, arith::RemUIOp, arith::CeilDivUIOp>(op))
+      return guardDivision(/*isSigned=*/false);
+  }
+  SmallVector<Value, 2> replacements = expand();
+  if (replacements.empty())
+    return;
+  op->replaceAllUsesWith(replacements);
+  op->erase();
+}
+
+void ExpandArithmetic::runOnOperation() {
+  ModuleOp module = getOperation();
+  SymbolTableCollection symbols;
+  SmallVector<Operation *> divisions;
+  for (Operation &top : llvm::make_early_inc_range(*module.getBody())) {
+    Operation *scope = isa<gpu::GPUModuleOp>(top) ? &top : module;
+    top.walk([&](Operation *op) {
+      if (isa<arith::CeilDivSIOp, arith::CeilDivUIOp, arith::FloorDivSIOp>(op))
+        divisions.push_back(op);
+      Expander(op, scope, symbols).run();
+    });
+  }
+  RewritePatternSet patterns(&getContext());
+  arith::populateCeilFloorDivExpandOpsPatterns(patterns);
+  applyOnce(divisions, std::move(patterns));
+}
