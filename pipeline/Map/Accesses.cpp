@@ -11,12 +11,13 @@
 #include "pipeline/Map/Accesses.h"
 
 #include "dialects/GpuTarget.h"
-#include "mlir/Analysis/SliceWalk.h"
+#include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/GPU/IR/GPUDialect.h"
 #include "mlir/Dialect/LLVMIR/NVVMDialect.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
 #include "mlir/Interfaces/FunctionInterfaces.h"
+#include "pipeline/Analysis/FlowGraph.h"
 #include "pipeline/Analysis/Foralls.h"
 #include "pipeline/Analysis/IndexSystem.h"
 #include "llvm/ADT/TypeSwitch.h"
@@ -95,6 +96,28 @@ SmallVector<Access, 2> raddle::getAccesses(Operation *op) {
 // Buffers
 //===----------------------------------------------------------------------===//
 
+BufferFlow::BufferFlow(Operation *root) {
+  auto connect = [&](Value source, Value target) {
+    if (!isa<MemRefType>(target.getType()))
+      return;
+    sources[target].push_back(source);
+    targets[source].push_back(target);
+  };
+  FlowGraph graph(root);
+  for (const FlowGraph::Edge &edge : graph.getEdges())
+    for (auto [source, target] : edge.forwards)
+      connect(source, target);
+  root->walk([&](arith::SelectOp select) {
+    connect(select.getTrueValue(), select);
+    connect(select.getFalseValue(), select);
+  });
+}
+
+ArrayRef<Value> BufferFlow::find(const Neighbours &neighbours, Value buffer) {
+  auto found = neighbours.find(buffer);
+  return found == neighbours.end() ? ArrayRef<Value>() : found->second;
+}
+
 /// Returns the buffer that `view` is a window of, or null. A temporary, though
 /// it is a view of raw memory, counts as an allocation.
 static Value getViewed(Value view) {
@@ -143,10 +166,9 @@ const ConflictAnalysis::Origins &ConflictAnalysis::getOrigins(Value root) {
       found->reach = std::max(found->reach, getReachOfAllocation(value));
       continue;
     }
-    std::optional<SmallVector<Value>> sources =
-        getControlFlowPredecessors(value);
-    found->isComplete = sources && i < kMaxOriginSearch;
-    for (Value source : sources.value_or(SmallVector<Value>()))
+    ArrayRef<Value> sources = flow.getSources(value);
+    found->isComplete = !sources.empty() && i < kMaxOriginSearch;
+    for (Value source : sources)
       seen.insert(getRoot(source));
   }
   if (!found->isComplete)
@@ -154,8 +176,11 @@ const ConflictAnalysis::Origins &ConflictAnalysis::getOrigins(Value root) {
   return *found;
 }
 
-Scope ConflictAnalysis::getReach(const Access &access) {
-  return getOrigins(getRoot(access.buffer)).reach;
+bool ConflictAnalysis::mayTouchWarpTemporary(const Access &access) {
+  const Origins &found = getOrigins(getRoot(access.buffer));
+  return !found.isComplete || llvm::any_of(found.buffers, [](Value buffer) {
+    return getReachOfAllocation(buffer) == Scope::Warp;
+  });
 }
 
 /// Returns true if two different allocations use some of the same bytes.
@@ -347,7 +372,7 @@ Scope ConflictAnalysis::getConflict(const Access &earlier, const Access &later,
     return Scope::None;
   // Each warp has its own copy of a warp's temporary, but the bytes of all the
   // copies may serve another buffer later.
-  Scope reach = lhs == rhs ? getReach(earlier) : Scope::Block;
+  Scope reach = lhs == rhs ? getOrigins(lhs).reach : Scope::Block;
   if (reach <= given)
     return Scope::None;
   if (budget == 0)

@@ -31,6 +31,7 @@
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/GPU/IR/GPUDialect.h"
 #include "mlir/Dialect/LLVMIR/NVVMDialect.h"
+#include "mlir/Interfaces/FunctionInterfaces.h"
 #include "pipeline/Analysis/Foralls.h"
 #include "pipeline/Map/Accesses.h"
 #include "pipeline/Map/Passes.h"
@@ -84,6 +85,8 @@ struct Summary {
 /// is None for a single thread, where no barrier is ever placed.
 class BarrierPlacer {
 public:
+  explicit BarrierPlacer(const BufferFlow &flow) : conflicts(flow) {}
+
   Summary visit(Block &block, Scope team);
 
 private:
@@ -132,7 +135,7 @@ Summary BarrierPlacer::separateTrips(const Summary &trip, Operation *loop,
   // use the same temporaries.
   if (isa<scf::ForallOp>(loop))
     llvm::erase_if(tail, [&](const Exposed &exposed) {
-      return conflicts.getReach(exposed.access) != Scope::Warp;
+      return !conflicts.mayTouchWarpTemporary(exposed.access);
     });
   Summary summary = separate(tail, trip.head,
                              &loop->getRegion(0).front().front(), team, loop);
@@ -224,8 +227,11 @@ namespace {
 struct PlaceBarriersPass
     : raddle::impl::PlaceBarriersPassBase<PlaceBarriersPass> {
   void runOnOperation() override {
-    for (scf::ForallOp grid : getChildForalls(getOperation()))
-      BarrierPlacer().visit(*grid.getBody(), Scope::Block);
+    for (auto function : getOperation().getOps<FunctionOpInterface>()) {
+      BufferFlow flow(function);
+      for (scf::ForallOp grid : getChildForalls(function))
+        BarrierPlacer(flow).visit(*grid.getBody(), Scope::Block);
+    }
   }
 };
 } // namespace

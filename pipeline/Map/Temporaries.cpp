@@ -11,6 +11,7 @@
 #include "mlir/Dialect/GPU/IR/GPUDialect.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "pipeline/Analysis/IndexSystem.h"
+#include "pipeline/Map/Accesses.h"
 
 using namespace mlir;
 using namespace raddle;
@@ -31,39 +32,21 @@ Value raddle::getOwnerNumber(IndexBuilder &b, Operation *op, Level level) {
 // Lifetimes
 //===----------------------------------------------------------------------===//
 
-namespace {
-/// Finds the values that may be a given buffer, or a window of it.
-class AliasFinder {
-public:
-  explicit AliasFinder(scf::ForallOp grid) {
-    grid.getBody()->walk([&](RegionBranchOpInterface branch) {
-      branch.getSuccessorOperandInputMapping(forwarded);
-    });
+/// Returns the values that may be `buffer`, a window of it or a handle on it.
+static SetVector<Value> findAliases(Value buffer, const BufferFlow &flow) {
+  SetVector<Value> aliases;
+  aliases.insert(buffer);
+  for (size_t i = 0; i < aliases.size(); ++i) {
+    aliases.insert_range(flow.getTargets(aliases[i]));
+    for (Operation *user : aliases[i].getUsers())
+      for (Value result : user->getResults())
+        if (user->getNumRegions() == 0 &&
+            !result.getType().isIntOrIndexOrFloat() &&
+            !isa<VectorType>(result.getType()))
+          aliases.insert(result);
   }
-
-  SetVector<Value> find(Value buffer) const {
-    SetVector<Value> aliases;
-    aliases.insert(buffer);
-    for (size_t i = 0; i < aliases.size(); ++i) {
-      for (OpOperand &use : aliases[i].getUses()) {
-        if (auto inputs = forwarded.find(&use); inputs != forwarded.end()) {
-          aliases.insert_range(inputs->second);
-          continue;
-        }
-        // Whatever is not a plain number or an element may hold the address.
-        for (Value result : use.getOwner()->getResults())
-          if (!result.getType().isIntOrIndexOrFloat() &&
-              !isa<VectorType>(result.getType()))
-            aliases.insert(result);
-      }
-    }
-    return aliases;
-  }
-
-private:
-  RegionBranchSuccessorMapping forwarded;
-};
-} // namespace
+  return aliases;
+}
 
 static bool encloses(Block *block, Operation *op) {
   return block->findAncestorOpInBlock(*op) != nullptr;
@@ -148,7 +131,7 @@ SmallVector<Temporary, 0> raddle::findTemporaries(scf::ForallOp grid) {
     times[op].second = ++now;
   });
 
-  AliasFinder finder(grid);
+  BufferFlow flow(grid);
   SmallVector<Temporary, 0> temporaries;
   for (Operation *alloc : allocs) {
     Temporary &temporary = temporaries.emplace_back();
@@ -165,7 +148,7 @@ SmallVector<Temporary, 0> raddle::findTemporaries(scf::ForallOp grid) {
         temporary.bytes > GpuTarget::of(grid).sharedBytesPerBlock)
       temporary.bytes.reset();
 
-    SetVector<Value> aliases = finder.find(alloc->getResult(0));
+    SetVector<Value> aliases = findAliases(alloc->getResult(0), flow);
     for (Value alias : aliases)
       if (isa<BlockArgument>(alias) && encloses(alias.getParentBlock(), alloc))
         temporary.rivals.push_back(alias);
