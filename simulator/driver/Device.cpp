@@ -1,0 +1,358 @@
+//===- Device.cpp - The device, its context and the control API -----------===//
+
+#include "simulator/driver/Device.h"
+
+#include "simulator/Support.h"
+#include "simulator/machine/Kernel.h"
+#include "simulator/machine/Launch.h"
+#include "simulator/machine/Memory.h"
+#include "simulator/raddle_sim.h"
+
+#include <cuda.h>
+
+#include <algorithm>
+#include <array>
+#include <charconv>
+#include <cstddef>
+#include <cstdint>
+#include <cstdio>
+#include <cstdlib>
+#include <functional>
+#include <mutex>
+#include <new>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <system_error>
+#include <vector>
+
+using namespace raddle::sim;
+
+struct CUctx_st {
+  unsigned references = 0;
+};
+
+static CUctx_st primaryContext;
+static thread_local std::vector<CUcontext> contextStack;
+
+constexpr uint64_t kGiB = 1 << 30;
+constexpr std::array<Arch, 3> kArchs{{
+    {"sm_80", "A100", 80, 108, 2048, 32, 164 << 10, 40 << 20, 80 * kGiB},
+    {"sm_86", "RTX 3090", 86, 82, 1536, 16, 100 << 10, 6 << 20, 24 * kGiB},
+    {"sm_90", "H100", 90, 132, 2048, 32, 228 << 10, 50 << 20, 80 * kGiB},
+}};
+
+static const Arch *archNamed(std::string_view name) {
+  const auto *found = std::ranges::find(kArchs, name, &Arch::name);
+  return found == kArchs.end() ? nullptr : found;
+}
+
+static uint64_t numberFromEnvironment(const char *name, uint64_t otherwise) {
+  const char *value = std::getenv(name);
+  if (!value)
+    return otherwise;
+  const std::string_view text = value;
+  uint64_t number = 0;
+  const auto [end, error] = std::from_chars(text.begin(), text.end(), number);
+  require(error == std::errc() && end == text.end(), name, " is '", text,
+          "', but must be a number");
+  return number;
+}
+
+static void readEnvironment(Device &device) {
+  device.settings.seed = numberFromEnvironment("RADDLE_SIM_SEED", 0);
+  device.settings.checks = numberFromEnvironment("RADDLE_SIM_CHECKS", 1);
+  const char *name = std::getenv("RADDLE_SIM_ARCH");
+  device.arch = archNamed(name ? name : "sm_90");
+  require(device.arch, "RADDLE_SIM_ARCH is '", name,
+          "', but must be sm_80, sm_86 or sm_90");
+}
+
+Device &Device::get() {
+  // Never destroyed: other libraries free memory from their destructors.
+  static Device &device = *new Device;
+  return device;
+}
+
+void Device::report(const Fault &fault) {
+  lastFault = fault.what();
+  std::fprintf(stderr, "raddle-sim: %s\n", fault.what());
+}
+
+CUresult Device::synchronize() {
+  ++counters.hostSyncs;
+  return kernelFault;
+}
+
+Allocation &Device::allocate(Allocation::Kind kind, uint64_t size) {
+  if (size >
+      arch->memoryBytes - std::min(memory.deviceBytes(), arch->memoryBytes))
+    throw Fault(CUDA_ERROR_OUT_OF_MEMORY, "no room for ", size, " bytes");
+  Allocation &allocation =
+      memory.allocate(kind, size, Random(settings.seed).next() + ++allocations);
+  if (memory.deviceBytes() > bytesAtReset)
+    counters.peakBytes =
+        std::max(counters.peakBytes, memory.deviceBytes() - bytesAtReset);
+  return allocation;
+}
+
+CUresult raddle::sim::guarded(Needs needs,
+                              const std::function<CUresult(Device &)> &body) {
+  Device &device = Device::get();
+  const std::scoped_lock lock(device.mutex);
+  try {
+    if (!device.arch)
+      readEnvironment(device);
+    if (needs != Needs::Nothing && !device.initialized)
+      return CUDA_ERROR_NOT_INITIALIZED;
+    if (needs == Needs::Context &&
+        (contextStack.empty() || !primaryContext.references))
+      return CUDA_ERROR_INVALID_CONTEXT;
+    return body(device);
+  } catch (const Fault &fault) {
+    device.report(fault);
+    return fault.code;
+  } catch (const std::bad_alloc &) {
+    device.report(Fault(CUDA_ERROR_OUT_OF_MEMORY, "the host is out of memory"));
+    return CUDA_ERROR_OUT_OF_MEMORY;
+  }
+}
+
+static CUresult perform(Needs needs,
+                        const std::function<void(Device &)> &body) {
+  return guarded(needs, [&](Device &device) {
+    body(device);
+    return CUDA_SUCCESS;
+  });
+}
+
+static CUresult onDevice(CUdevice ordinal,
+                         const std::function<void(Device &)> &body) {
+  return ordinal == 0 ? perform(Needs::Init, body) : CUDA_ERROR_INVALID_DEVICE;
+}
+
+//===----------------------------------------------------------------------===//
+// The device
+//===----------------------------------------------------------------------===//
+
+CUresult cuInit(unsigned flags) {
+  return perform(Needs::Nothing, [&](Device &device) {
+    require(flags == 0, "cuInit takes no flags");
+    device.initialized = true;
+  });
+}
+
+CUresult cuDriverGetVersion(int *version) {
+  return perform(Needs::Nothing,
+                 [&](Device &) { output(version) = CUDA_VERSION; });
+}
+
+CUresult cuDeviceGetCount(int *count) {
+  return perform(Needs::Init, [&](Device &) { output(count) = 1; });
+}
+
+CUresult cuDeviceGet(CUdevice *device, int ordinal) {
+  return onDevice(ordinal, [&](Device &) { output(device) = 0; });
+}
+
+CUresult cuDeviceGetName(char *name, int length, CUdevice ordinal) {
+  return onDevice(ordinal, [&](Device &device) {
+    require(length > 0, "there is no room for a name");
+    std::snprintf(
+        &output(name), length, "%s",
+        concat("Raddle simulator (", device.arch->product, ')').c_str());
+  });
+}
+
+CUresult cuDeviceTotalMem(size_t *bytes, CUdevice ordinal) {
+  return onDevice(ordinal, [&](Device &device) {
+    output(bytes) = device.arch->memoryBytes;
+  });
+}
+
+static unsigned attributeOf(const Arch &arch, CUdevice_attribute attribute) {
+  switch (attribute) {
+  case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR:
+    return arch.version / 10;
+  case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR:
+    return arch.version % 10;
+  case CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT:
+    return arch.multiprocessors;
+  case CU_DEVICE_ATTRIBUTE_WARP_SIZE:
+    return kWarpSize;
+  case CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK:
+    return kMaxThreadsPerBlock;
+  case CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_X:
+  case CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_Y:
+  case CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_Z:
+    return kMaxBlock[attribute - CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_X];
+  case CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_X:
+  case CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_Y:
+  case CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_Z:
+    return kMaxGrid[attribute - CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_X];
+  case CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR:
+    return arch.threadsPerMultiprocessor;
+  case CU_DEVICE_ATTRIBUTE_MAX_BLOCKS_PER_MULTIPROCESSOR:
+    return arch.blocksPerMultiprocessor;
+  case CU_DEVICE_ATTRIBUTE_MAX_REGISTERS_PER_BLOCK:
+  case CU_DEVICE_ATTRIBUTE_MAX_REGISTERS_PER_MULTIPROCESSOR:
+    return kRegistersPerMultiprocessor;
+  case CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK:
+    return kSharedWithoutOptIn;
+  case CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN:
+    return arch.maxSharedPerBlock();
+  case CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR:
+    return arch.sharedPerMultiprocessor;
+  case CU_DEVICE_ATTRIBUTE_RESERVED_SHARED_MEMORY_PER_BLOCK:
+    return kSharedBase;
+  case CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE:
+    return arch.l2Bytes;
+  case CU_DEVICE_ATTRIBUTE_CAN_MAP_HOST_MEMORY:
+  case CU_DEVICE_ATTRIBUTE_UNIFIED_ADDRESSING:
+  case CU_DEVICE_ATTRIBUTE_COOPERATIVE_LAUNCH:
+  case CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED:
+    return 1;
+  case CU_DEVICE_ATTRIBUTE_CLUSTER_LAUNCH:
+  case CU_DEVICE_ATTRIBUTE_TENSOR_MAP_ACCESS_SUPPORTED:
+    return arch.version >= 90;
+  default:
+    throw Fault(CUDA_ERROR_NOT_SUPPORTED, "device attribute ", attribute,
+                " is not simulated");
+  }
+}
+
+CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute,
+                              CUdevice ordinal) {
+  return onDevice(ordinal, [&](Device &device) {
+    output(value) = static_cast<int>(attributeOf(*device.arch, attribute));
+  });
+}
+
+//===----------------------------------------------------------------------===//
+// The context
+//===----------------------------------------------------------------------===//
+
+CUresult cuDevicePrimaryCtxRetain(CUcontext *context, CUdevice ordinal) {
+  return onDevice(ordinal, [&](Device &) {
+    output(context) = &primaryContext;
+    ++primaryContext.references;
+  });
+}
+
+static void checkContext(CUcontext context) {
+  if (context != &primaryContext || !primaryContext.references)
+    throw Fault(CUDA_ERROR_INVALID_CONTEXT,
+                "a context is not, or no longer, valid");
+}
+
+CUresult cuDevicePrimaryCtxRelease(CUdevice ordinal) {
+  return onDevice(ordinal, [](Device &device) {
+    checkContext(&primaryContext);
+    if (--primaryContext.references == 0)
+      device.kernelFault = CUDA_SUCCESS;
+  });
+}
+
+CUresult cuCtxPushCurrent(CUcontext context) {
+  return perform(Needs::Init, [&](Device &) {
+    checkContext(context);
+    contextStack.push_back(context);
+  });
+}
+
+CUresult cuCtxPopCurrent(CUcontext *context) {
+  if (contextStack.empty())
+    return CUDA_ERROR_INVALID_CONTEXT;
+  if (context)
+    *context = contextStack.back();
+  contextStack.pop_back();
+  return CUDA_SUCCESS;
+}
+
+CUresult cuCtxSetCurrent(CUcontext context) {
+  cuCtxPopCurrent(nullptr);
+  return context ? cuCtxPushCurrent(context) : CUDA_SUCCESS;
+}
+
+CUresult cuCtxGetCurrent(CUcontext *context) {
+  return perform(Needs::Init, [&](Device &) {
+    output(context) = contextStack.empty() ? nullptr : contextStack.back();
+  });
+}
+
+CUresult cuCtxGetDevice(CUdevice *ordinal) {
+  return inContext([&](Device &) { output(ordinal) = 0; });
+}
+
+CUresult cuCtxSynchronize() {
+  return guarded(Needs::Context, &Device::synchronize);
+}
+
+//===----------------------------------------------------------------------===//
+// The control API
+//===----------------------------------------------------------------------===//
+
+int raddleSimSetArch(const char *name) {
+  const Arch *arch = archNamed(name ? name : "");
+  return !arch || perform(Needs::Nothing, [&](Device &device) {
+                    device.arch = arch;
+                  }) != CUDA_SUCCESS;
+}
+
+void raddleSimSetSeed(uint64_t seed) {
+  perform(Needs::Nothing, [&](Device &device) {
+    device.settings.seed = seed;
+    device.allocations = device.launches = 0;
+  });
+}
+
+void raddleSimSetChecks(int enabled) {
+  perform(Needs::Nothing,
+          [&](Device &device) { device.settings.checks = enabled; });
+}
+
+void raddleSimResetCounters() {
+  perform(Needs::Nothing, [](Device &device) {
+    device.counters = {};
+    device.tally = {};
+    device.bytesAtReset = device.memory.deviceBytes();
+  });
+}
+
+static double ratio(uint64_t part, uint64_t whole, double otherwise) {
+  return whole ? static_cast<double>(part) / static_cast<double>(whole)
+               : otherwise;
+}
+
+void raddleSimReadCounters(RaddleSimCounters *counters) {
+  perform(Needs::Nothing, [&](Device &device) {
+    const Tally &tally = device.tally;
+    output(counters) = device.counters;
+    counters->mappedBytes = tally.mappedBytes;
+    counters->footprintBytes = tally.sectors * kSectorBytes;
+    counters->coalescing =
+        ratio(tally.askedBytes, tally.touchedSectors * kSectorBytes, 1);
+    counters->accessBytes = ratio(tally.weightedWidths, tally.movedBytes, 0);
+    counters->bankConflicts =
+        ratio(tally.extraWavefronts, tally.fewestWavefronts, 0);
+    counters->mmaFlops = tally.mmaFlops;
+    counters->wgmmaFlops = tally.wgmmaFlops;
+    counters->tmaBytes = tally.tmaBytes;
+    counters->warpInstructions = tally.warpInstructions;
+  });
+}
+
+const char *raddleSimLastFault() {
+  static thread_local std::string text;
+  Device &device = Device::get();
+  const std::scoped_lock lock(device.mutex);
+  text = device.lastFault;
+  return text.c_str();
+}
+
+void raddleSimClearFault() {
+  perform(Needs::Nothing, [](Device &device) {
+    device.kernelFault = CUDA_SUCCESS;
+    device.lastFault.clear();
+  });
+}

@@ -1,0 +1,97 @@
+//===- Memory.cpp - Global memory -----------------------------------------===//
+
+#include "simulator/machine/Memory.h"
+
+#include "simulator/Support.h"
+#include "simulator/machine/Shadow.h"
+
+#include <cuda.h>
+
+#include <bit>
+#include <cstddef>
+#include <cstdint>
+#include <iterator>
+#include <string>
+#include <utility>
+
+namespace raddle::sim {
+
+/// The least distance between device allocations.
+constexpr uint64_t kGapBytes = 1 << 20;
+/// What cuMemAlloc promises. An allocation is aligned to no more.
+constexpr uint64_t kAlignment = 256;
+
+uint64_t SectorSet::drain(Shadow *shadow) {
+  constexpr uint64_t kWordBytes = 64 * kSectorBytes;
+  uint64_t count = 0;
+  for (size_t index = 0; index < words.size(); ++index) {
+    if (!words[index])
+      continue;
+    count += std::popcount(std::exchange(words[index], 0));
+    if (shadow)
+      shadow->forget(index * kWordBytes, kWordBytes);
+  }
+  return count;
+}
+
+Allocation &Memory::allocate(Allocation::Kind kind, uint64_t size,
+                             uint64_t seed) {
+  Buffer<std::byte> storage = allocateZeros<std::byte>(size + kAlignment);
+  const auto host = reinterpret_cast<uint64_t>(storage.get());
+  std::byte *data = storage.get() + (alignUp(host, kAlignment) - host);
+  Random(seed).fill({data, size});
+
+  uint64_t base = alignUp(host, kAlignment);
+  if (kind != Allocation::Kind::Host) {
+    base = nextAddress + kAlignment;
+    nextAddress += alignUp(size, kGapBytes) + 2 * kGapBytes;
+    bytesInUse += size;
+  }
+  Allocation &allocation = allocations[base];
+  allocation.kind = kind;
+  allocation.base = base;
+  allocation.size = size;
+  allocation.data = data;
+  allocation.owned = std::move(storage);
+  return allocation;
+}
+
+void Memory::map(void *host, uint64_t size) {
+  const auto base = reinterpret_cast<uint64_t>(host);
+  const auto next = allocations.upper_bound(base);
+  if (find(base) || (next != allocations.end() && next->first < base + size))
+    throw Fault(CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED, "the memory at ",
+                Hex{base}, " is mapped already");
+  Allocation &allocation = allocations[base];
+  allocation.kind = Allocation::Kind::Host;
+  allocation.base = base;
+  allocation.size = size;
+  allocation.data = static_cast<std::byte *>(host);
+}
+
+void Memory::release(const Allocation &allocation) {
+  if (allocation.kind != Allocation::Kind::Host)
+    bytesInUse -= allocation.size;
+  allocations.erase(allocations.find(allocation.base));
+}
+
+Allocation *Memory::find(uint64_t address) {
+  const auto next = allocations.upper_bound(address);
+  if (next == allocations.begin())
+    return nullptr;
+  Allocation &allocation = std::prev(next)->second;
+  return address - allocation.base < allocation.size ? &allocation : nullptr;
+}
+
+std::string Memory::locate(uint64_t address) const {
+  const auto next = allocations.upper_bound(address + kGapBytes / 2);
+  if (next != allocations.begin()) {
+    const Allocation &near = std::prev(next)->second;
+    if (address < near.base + near.size + kGapBytes)
+      return concat("offset ", static_cast<int64_t>(address - near.base),
+                    " of an allocation of ", near.size, " bytes");
+  }
+  return concat("address ", Hex{address}, ", which is in no allocation");
+}
+
+} // namespace raddle::sim

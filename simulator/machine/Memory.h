@@ -1,0 +1,85 @@
+//===- Memory.h - Global memory -------------------------------------------===//
+
+#ifndef RADDLE_SIMULATOR_MACHINE_MEMORY_H
+#define RADDLE_SIMULATOR_MACHINE_MEMORY_H
+
+#include "simulator/Support.h"
+#include "simulator/machine/Shadow.h"
+
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+#include <map>
+#include <string>
+#include <vector>
+
+namespace raddle::sim {
+
+constexpr uint64_t kSectorBytes = 32;
+
+/// A set of the sectors of one allocation, which threads may add to at once.
+class SectorSet {
+public:
+  void cover(uint64_t bytes) { words.resize(bytes / kSectorBytes / 64 + 2); }
+
+  void insert(uint64_t first, uint64_t last) {
+    for (uint64_t index = first / 64; index <= last / 64; ++index) {
+      uint64_t bits = ~uint64_t{0};
+      if (index == first / 64)
+        bits <<= first % 64;
+      if (index == last / 64)
+        bits &= ~uint64_t{0} >> (63 - last % 64);
+      const std::atomic_ref word(words[index]);
+      if (bits & ~word.load(std::memory_order_relaxed))
+        word.fetch_or(bits, std::memory_order_relaxed);
+    }
+  }
+
+  /// Empties the set and any `shadow`'s record of it. Returns its former size.
+  uint64_t drain(Shadow *shadow);
+
+private:
+  std::vector<uint64_t> words;
+};
+
+struct Allocation {
+  enum class Kind : uint8_t { Device, Constant, Host };
+
+  Kind kind = Kind::Device;
+  uint64_t base = 0, size = 0;
+  std::byte *data = nullptr;
+  Buffer<std::byte> owned; ///< Empty for registered host memory.
+
+  // The state of the running launch.
+  std::atomic<bool> touched = false;
+  std::atomic<bool> watched = false; ///< Whether `shadow` is in use.
+  SectorSet read, written;
+  Shadow shadow;
+};
+
+/// All allocations, by address. Device addresses are never used twice, lie far
+/// apart, and mean nothing to the host: a stale or stray pointer faults.
+class Memory {
+public:
+  /// Allocates `size` bytes of garbage.
+  Allocation &allocate(Allocation::Kind kind, uint64_t size, uint64_t seed);
+  /// Maps memory that the host owns.
+  void map(void *host, uint64_t size);
+  void release(const Allocation &allocation);
+
+  /// The allocation that holds `address`, or null.
+  Allocation *find(uint64_t address);
+  /// Says where `address` lies, for a fault's message.
+  std::string locate(uint64_t address) const;
+
+  uint64_t deviceBytes() const { return bytesInUse; }
+
+private:
+  std::map<uint64_t, Allocation> allocations;
+  uint64_t nextAddress = uint64_t{1} << 45;
+  uint64_t bytesInUse = 0;
+};
+
+} // namespace raddle::sim
+
+#endif // RADDLE_SIMULATOR_MACHINE_MEMORY_H

@@ -1,0 +1,75 @@
+//===- raddle_sim.h - Control API of the PTX simulator ----------*- C -*-===//
+//
+// What libraddle_sim.so exports besides the CUDA driver API. A program that
+// opens the library at run time finds these with dlsym, and takes their types
+// from here: `decltype(&raddleSimReadCounters)`.
+//
+// Every setting starts from an environment variable, named below, so that a
+// program that knows only the driver API can be steered too.
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef RADDLE_SIMULATOR_RADDLE_SIM_H
+#define RADDLE_SIMULATOR_RADDLE_SIM_H
+
+// NOLINTBEGIN(modernize-*): this header is C.
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/// Totals since the last raddleSimResetCounters. docs/simulator.md defines
+/// each.
+typedef struct RaddleSimCounters {
+  // What the driver was asked to do.
+  uint64_t launches;
+  uint64_t threads;       ///< Grid x block of the largest launch.
+  uint64_t hostSyncs;     ///< Synchronizes, blocking copies and queries.
+  uint64_t transferBytes; ///< Copies between the host and the device.
+  uint64_t mappedBytes;   ///< Kernels' accesses to mapped host memory.
+  uint64_t copyBytes;     ///< Copies from device to device.
+  uint64_t peakBytes;     ///< Peak growth of allocated device memory.
+
+  // What the kernels did.
+  uint64_t footprintBytes;
+  double coalescing;    ///< 1 if there was no global access.
+  double accessBytes;   ///< 0 if there was no global access.
+  double bankConflicts; ///< 0 if there was no shared access.
+  uint64_t mmaFlops;
+  uint64_t wgmmaFlops;
+  uint64_t tmaBytes;
+  uint64_t warpInstructions;
+} RaddleSimCounters;
+
+/// Poses as "sm_80", "sm_86" or "sm_90" from now on. Returns 0, or 1 for any
+/// other name. RADDLE_SIM_ARCH; the default is sm_90.
+int raddleSimSetArch(const char *name);
+
+/// Seeds the garbage in fresh memory and the order of warps and blocks.
+/// RADDLE_SIM_SEED; the default is 0.
+void raddleSimSetSeed(uint64_t seed);
+
+/// With 0, races and early uses of asynchronous results go unreported, and
+/// kernels run faster. Bounds, alignment, barriers and launch limits are always
+/// checked. RADDLE_SIM_CHECKS; the default is 1.
+void raddleSimSetChecks(int enabled);
+
+void raddleSimResetCounters(void);
+void raddleSimReadCounters(RaddleSimCounters *counters);
+
+/// Why the last kernel faulted, or why the last launch or module was refused:
+/// one line, or "" if nothing has gone wrong. The line is also written to
+/// stderr when it happens. The text is valid until this thread's next call.
+const char *raddleSimLastFault(void);
+
+/// Forgets the last fault. After a kernel faults, the next call that waits for
+/// the device fails, as does every later one until this is called.
+void raddleSimClearFault(void);
+
+#ifdef __cplusplus
+}
+#endif
+// NOLINTEND(modernize-*)
+
+#endif // RADDLE_SIMULATOR_RADDLE_SIM_H
