@@ -2,6 +2,7 @@
 
 #include "runtime/Artifact.h"
 
+#include <algorithm>
 #include <cerrno>
 #include <dlfcn.h>
 #include <elf.h>
@@ -171,6 +172,11 @@ RaddleError *raddleArtifactOpen(const char *path, RaddleArtifact **artifact) {
 }
 
 void raddleArtifactRelease(RaddleArtifact *artifact) { delete artifact; }
+
+int raddleArtifactArch(const RaddleArtifact *artifact) {
+  const auto &variants = (*artifact)->description->variants;
+  return std::ranges::min(variants.all(), {}, &abi::Variant::arch)->arch;
+}
 
 size_t raddleArtifactNumEntries(const RaddleArtifact *artifact) {
   return (*artifact)->description->entries.size;

@@ -182,6 +182,9 @@ RaddleError *raddleArtifactOpenBytes(const void *bytes, size_t size,
                                      RaddleArtifact **artifact);
 void raddleArtifactRelease(RaddleArtifact *artifact);
 
+/// The oldest GPU that it runs on, numbered as by raddleDeviceArch.
+int raddleArtifactArch(const RaddleArtifact *artifact);
+
 size_t raddleArtifactNumEntries(const RaddleArtifact *artifact);
 
 /// Null if there is no such entry. Valid while the artifact or a program that

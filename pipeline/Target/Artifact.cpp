@@ -7,7 +7,8 @@
 //                            +------------------------------------------ lld
 //                            --+
 //
-// The groups and the host code are compiled in parallel.
+// The groups are compiled in parallel. Only the calling thread touches MLIR,
+// whose context may have threading turned off.
 //
 //===----------------------------------------------------------------------===//
 
@@ -15,7 +16,6 @@
 
 #include "dialects/GpuTarget.h"
 #include "mlir/Dialect/LLVMIR/NVVMDialect.h"
-#include "mlir/IR/Threading.h"
 #include "mlir/Target/LLVMIR/Dialect/Builtin/BuiltinToLLVMIRTranslation.h"
 #include "mlir/Target/LLVMIR/Dialect/GPU/GPUToLLVMIRTranslation.h"
 #include "mlir/Target/LLVMIR/Dialect/LLVMIR/LLVMToLLVMIRTranslation.h"
@@ -25,47 +25,48 @@
 #include "pipeline/Target/Description.h"
 #include "pipeline/Target/Support.h"
 #include "llvm/Support/ScopedPrinter.h"
-
-#include <atomic>
+#include "llvm/Support/ThreadPool.h"
 
 using namespace mlir;
 using namespace raddle;
 
 namespace {
+/// LLVM IR in a context of its own, which any one thread may work on.
+struct Unit {
+  llvm::LLVMContext context;
+  std::unique_ptr<llvm::Module> code;
+};
+
 /// What the emitters have in common.
 class Emitter {
 public:
   explicit Emitter(ModuleOp module);
 
   FailureOr<std::string> emitLlvm();
-  FailureOr<std::string> emitPtx(ArrayRef<LLVM::LLVMFuncOp> some);
+  FailureOr<std::string> emitPtx();
   FailureOr<Artifact> emitArtifact();
 
-  SmallVector<LLVM::LLVMFuncOp> kernels;
-
 private:
-  /// Returns some kernels as optimized LLVM IR, or else as PTX.
-  FailureOr<std::string> compile(ArrayRef<LLVM::LLVMFuncOp> some, bool toPtx);
-  LogicalResult compileGroup(KernelGroup &group,
-                             std::vector<KernelReport> &reports);
-  FailureOr<std::string> compileHost();
+  /// Each returns null after a diagnostic.
+  std::unique_ptr<Unit> translateKernels(ArrayRef<LLVM::LLVMFuncOp> some);
+  std::unique_ptr<Unit> translateHost() { return translate(module, "host"); }
+  static std::unique_ptr<Unit> translate(ModuleOp part, StringRef name);
 
-  /// Reports the first error only: a missing tool fails every group alike.
+  /// Compiles the groups, and meanwhile the host code, which it returns.
+  FailureOr<std::string> compileAll(MutableArrayRef<KernelGroup> groups);
+
   template <typename T>
   FailureOr<T> check(llvm::Expected<T> result) {
-    if (result)
-      return std::move(*result);
-    std::string message = llvm::toString(result.takeError());
-    if (!reported.exchange(true))
-      emitError(module.getLoc(), message);
-    return failure();
+    if (!result)
+      return emitError(module.getLoc(), llvm::toString(result.takeError()));
+    return std::move(*result);
   }
 
   ModuleOp module;
   StringRef chip;
+  SmallVector<LLVM::LLVMFuncOp> kernels;
   /// What kernels refer to: libdevice's functions and the shared memory.
   SmallVector<Operation *> declarations;
-  std::atomic<bool> reported = false;
 };
 } // namespace
 
@@ -90,72 +91,43 @@ Emitter::Emitter(ModuleOp module)
   }
 }
 
-FailureOr<std::string> Emitter::compile(ArrayRef<LLVM::LLVMFuncOp> some,
-                                        bool toPtx) {
+std::unique_ptr<Unit> Emitter::translate(ModuleOp part, StringRef name) {
+  auto unit = std::make_unique<Unit>();
+  unit->code = translateModuleToLLVMIR(part, unit->context, name);
+  return unit->code ? std::move(unit) : nullptr;
+}
+
+std::unique_ptr<Unit>
+Emitter::translateKernels(ArrayRef<LLVM::LLVMFuncOp> some) {
   OwningOpRef<ModuleOp> part =
       ModuleOp::create(UnknownLoc::get(module.getContext()));
   for (Operation *declaration : declarations)
     part->push_back(declaration->clone());
   for (LLVM::LLVMFuncOp kernel : some)
     part->push_back(kernel->clone());
-
-  llvm::LLVMContext context;
-  std::unique_ptr<llvm::Module> code =
-      translateModuleToLLVMIR(*part, context, "kernels");
-  if (!code)
-    return failure();
-  auto machine = check(optimizeKernels(*code, chip));
-  if (failed(machine))
-    return failure();
-  if (!toPtx)
-    return llvm::to_string(*code);
-  return check(emitCode(*code, **machine, llvm::CodeGenFileType::AssemblyFile));
+  return translate(*part, "kernels");
 }
 
 FailureOr<std::string> Emitter::emitLlvm() {
-  FailureOr<std::string> device = compile(kernels, /*toPtx=*/false);
-  llvm::LLVMContext context;
-  std::unique_ptr<llvm::Module> host =
-      translateModuleToLLVMIR(module, context, "host");
-  if (failed(device) || !host)
+  std::unique_ptr<Unit> device = translateKernels(kernels);
+  std::unique_ptr<Unit> host = translateHost();
+  if (!device || !host || failed(check(optimizeKernels(*device->code, chip))))
     return failure();
-  return *device + "\n" + llvm::to_string(*host);
+  return llvm::to_string(*device->code) + "\n" + llvm::to_string(*host->code);
 }
 
-FailureOr<std::string> Emitter::emitPtx(ArrayRef<LLVM::LLVMFuncOp> some) {
-  return compile(some, /*toPtx=*/true);
+static llvm::Expected<std::string> compileToPtx(Unit &unit, StringRef chip) {
+  auto machine = optimizeKernels(*unit.code, chip);
+  if (!machine)
+    return machine.takeError();
+  return emitCode(*unit.code, **machine, llvm::CodeGenFileType::AssemblyFile);
 }
 
-FailureOr<std::string> Emitter::compileHost() {
-  llvm::LLVMContext context;
-  std::unique_ptr<llvm::Module> code =
-      translateModuleToLLVMIR(module, context, "host");
-  if (!code)
+FailureOr<std::string> Emitter::emitPtx() {
+  std::unique_ptr<Unit> device = translateKernels(kernels);
+  if (!device)
     return failure();
-  return check(compileForHost(*code));
-}
-
-LogicalResult Emitter::compileGroup(KernelGroup &group,
-                                    std::vector<KernelReport> &reports) {
-  FailureOr<std::string> ptx = emitPtx(group.kernels);
-  if (failed(ptx))
-    return failure();
-  FailureOr<Cubin> cubin = check(assemble(*ptx, chip));
-  if (failed(cubin))
-    return failure();
-  group.ptx = std::move(*ptx);
-  group.cubin = std::move(cubin->bytes);
-
-  for (LLVM::LLVMFuncOp kernel : group.kernels) {
-    KernelReport &report =
-        reports.emplace_back(cubin->kernels.lookup(kernel.getName()));
-    report.sharedBytes +=
-        kernel->getAttrOfType<IntegerAttr>(kSharedBytesAttrName).getInt();
-    if (auto block = kernel->getAttrOfType<DenseI32ArrayAttr>(
-            NVVM::NVVMDialect::getMaxntidAttrName()))
-      report.threads = llvm::product_of(block.asArrayRef());
-  }
-  return success();
+  return check(compileToPtx(*device, chip));
 }
 
 /// Each group costs a start of ptxas and a module to load, so small kernels
@@ -182,17 +154,59 @@ static SmallVector<KernelGroup> formGroups(ArrayRef<LLVM::LLVMFuncOp> kernels) {
   return groups;
 }
 
+static llvm::Error compileGroup(Unit &unit, StringRef chip,
+                                KernelGroup &group) {
+  if (llvm::Error error = compileToPtx(unit, chip).moveInto(group.ptx))
+    return error;
+  return assemble(group.ptx, chip).moveInto(group.cubin);
+}
+
+FailureOr<std::string>
+Emitter::compileAll(MutableArrayRef<KernelGroup> groups) {
+  SmallVector<std::string> errors(groups.size());
+  llvm::DefaultThreadPool pool;
+  for (size_t index = 0; index < groups.size(); ++index) {
+    std::unique_ptr<Unit> unit = translateKernels(groups[index].kernels);
+    if (!unit)
+      return failure();
+    pool.async([&, index, owned = unit.release()] {
+      std::unique_ptr<Unit> unit(owned);
+      errors[index] = llvm::toString(compileGroup(*unit, chip, groups[index]));
+    });
+  }
+  std::unique_ptr<Unit> host = translateHost();
+  if (!host)
+    return failure();
+  FailureOr<std::string> object = check(compileForHost(*host->code));
+  pool.wait();
+
+  // One error is enough: a missing tool fails every group alike.
+  for (StringRef error : errors)
+    if (!error.empty())
+      return emitError(module.getLoc(), error);
+  return object;
+}
+
+static KernelReport report(LLVM::LLVMFuncOp kernel, const KernelGroup &group) {
+  KernelReport report = group.cubin.kernels.lookup(kernel.getName());
+  report.sharedBytes +=
+      kernel->getAttrOfType<IntegerAttr>(kSharedBytesAttrName).getInt();
+  if (auto block = kernel->getAttrOfType<DenseI32ArrayAttr>(
+          NVVM::NVVMDialect::getMaxntidAttrName()))
+    report.threads = llvm::product_of(block.asArrayRef());
+  StringRef ptx = StringRef(group.ptx)
+                      .split(".entry " + report.name + "(")
+                      .second.split(".entry ")
+                      .first;
+  report.tensorCoreInstructions =
+      ptx.count("mma.sync.") + ptx.count("wgmma.mma_async.");
+  return report;
+}
+
 FailureOr<Artifact> Emitter::emitArtifact() {
   SmallVector<KernelGroup> groups = formGroups(kernels);
-  SmallVector<std::vector<KernelReport>> reports(groups.size());
-  FailureOr<std::string> host;
-  if (failed(failableParallelForEachN(module.getContext(), 0, groups.size() + 1,
-                                      [&](size_t job) -> LogicalResult {
-                                        if (job == 0)
-                                          return host = compileHost();
-                                        return compileGroup(groups[job - 1],
-                                                            reports[job - 1]);
-                                      })))
+  FailureOr<std::string> host = compileAll(groups);
+  if (failed(host))
     return failure();
 
   auto imports = check(findUndefinedSymbols(*host));
@@ -208,8 +222,9 @@ FailureOr<Artifact> Emitter::emitArtifact() {
     return failure();
 
   Artifact artifact{std::move(*library), {}};
-  for (std::vector<KernelReport> &some : reports)
-    llvm::append_range(artifact.kernels, some);
+  for (const KernelGroup &group : groups)
+    for (LLVM::LLVMFuncOp kernel : group.kernels)
+      artifact.kernels.push_back(report(kernel, group));
   return artifact;
 }
 
@@ -218,8 +233,7 @@ FailureOr<std::string> raddle::emitLlvm(ModuleOp module) {
 }
 
 FailureOr<std::string> raddle::emitPtx(ModuleOp module) {
-  Emitter emitter(module);
-  return emitter.emitPtx(emitter.kernels);
+  return Emitter(module).emitPtx();
 }
 
 FailureOr<Artifact> raddle::emitArtifact(ModuleOp module) {

@@ -32,6 +32,8 @@ struct KernelReport {
   uint64_t spillLoadBytes = 0;
   /// Of one block, static and dynamic together.
   uint64_t sharedBytes = 0;
+  /// The `mma.sync` and `wgmma.mma_async` instructions in its PTX.
+  uint64_t tensorCoreInstructions = 0;
 };
 
 struct Artifact {

@@ -189,7 +189,7 @@ Constant *Writer::writeVariant(ArrayRef<KernelGroup> groups) {
       kernels.push_back(record({string(kernel.getName()), word(modules.size()),
                                 word(kernel.getNumArguments()),
                                 word(kernel->hasAttr(kChecksAttrName))}));
-    modules.push_back(record({bytes(group.cubin), string(group.ptx)}));
+    modules.push_back(record({bytes(group.cubin.bytes), string(group.ptx)}));
   }
   for (StringRef site : module->getAttrOfType<ArrayAttr>(kSitesAttrName)
                             .getAsValueRange<StringAttr>())

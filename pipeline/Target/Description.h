@@ -5,21 +5,19 @@
 
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 #include "mlir/IR/BuiltinOps.h"
+#include "pipeline/Target/Backend.h"
 #include "runtime/raddle.h"
 
 #include <optional>
 #include <string>
-
-namespace llvm {
-class Module;
-} // namespace llvm
 
 namespace raddle {
 
 /// Kernels that are compiled together, and load as one module.
 struct KernelGroup {
   llvm::SmallVector<mlir::LLVM::LLVMFuncOp> kernels;
-  std::string ptx, cubin;
+  std::string ptx;
+  Cubin cubin;
 };
 
 /// Returns what the C API calls `element`, if it has a name for it.

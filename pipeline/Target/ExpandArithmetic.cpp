@@ -49,6 +49,7 @@ private:
   Value raiseBySquaring(Value base, int64_t exponent);
   Value raiseInteger(Value base, Value exponent);
   Value truncate(Value wide, arith::RoundingMode mode);
+  Value isNormal(Value x);
   void guardDivision(bool isSigned);
 
   Value integer(Type type, int64_t value) {
@@ -229,6 +230,15 @@ Value Expander::truncate(Value wide, arith::RoundingMode mode) {
   return make<arith::SelectOp>(outwards, outer, inner);
 }
 
+Value Expander::isNormal(Value x) {
+  auto type = cast<FloatType>(x.getType());
+  Value least = make<arith::ConstantFloatOp>(
+      type, APFloat::getSmallestNormalized(type.getFloatSemantics()));
+  return make<arith::AndIOp>(
+      make<arith::CmpFOp>(CmpFPredicate::OGE, make<math::AbsFOp>(x), least),
+      make<math::IsFiniteOp>(x));
+}
+
 /// The processor traps on a zero divisor, and on the least integer over -1.
 void Expander::guardDivision(bool isSigned) {
   Value dividend = op->getOperand(0), divisor = op->getOperand(1);
@@ -289,6 +299,16 @@ SmallVector<Value, 2> Expander::expand() {
         return Values{make<arith::MaximumFOp>(
             make<arith::MinimumFOp>(clamp.getValue(), clamp.getMax()),
             clamp.getMin())};
+      })
+      .Case([&](math::IsNormalOp) {
+        return Values{
+            mapElements([&](ValueRange x) { return isNormal(x[0]); })};
+      })
+      .Case([&](arith::AddUIExtendedOp add) {
+        // Upstream's lowering fails on index.
+        Value sum = make<arith::AddIOp>(add.getLhs(), add.getRhs());
+        return Values{
+            sum, make<arith::CmpIOp>(CmpIPredicate::ult, sum, add.getLhs())};
       })
       .Case([&](arith::TruncFOp truncation) {
         std::optional<arith::RoundingMode> mode = truncation.getRoundingmode();

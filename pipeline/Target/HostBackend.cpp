@@ -11,6 +11,8 @@
 #include "runtime/Abi.h"
 #include "llvm/MC/TargetRegistry.h"
 #include "llvm/Object/ObjectFile.h"
+#include "llvm/Support/Parallel.h"
+#include "llvm/Support/SaveAndRestore.h"
 #include "llvm/Support/TargetSelect.h"
 #include "llvm/TargetParser/Host.h"
 
@@ -62,6 +64,8 @@ static Error runLld(ArrayRef<const char *> arguments) {
   std::scoped_lock lock(mutex);
   std::string log;
   raw_string_ostream os(log);
+  // It also sets how many threads the whole process's parallel loops use.
+  SaveAndRestore strategy(parallel::strategy);
   if (lld::lldMain(arguments, os, os, {{lld::Gnu, &lld::elf::link}}).retCode)
     return createStringError("linking failed: " + StringRef(log).trim());
   return Error::success();

@@ -112,6 +112,9 @@ KernelLowering::lowerSharedMemory(gpu::DynamicSharedMemoryOp shared) {
         kAlignment, getPointerType(shared.getType()).getAddressSpace());
     symbols.insert(global);
   }
+  if (auto wanted = shared->getAttrOfType<IntegerAttr>("alignment"))
+    global.setAlignment(
+        std::max<uint64_t>(*global.getAlignment(), wanted.getInt()));
   defineDense(shared, LLVM::AddressOfOp::create(builder, global),
               materialize(builder.getIndexAttr(0)));
   eraseLater(shared);
