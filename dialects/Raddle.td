@@ -59,6 +59,11 @@ def Raddle_FusionOp : Raddle_Op<"fusion", [
     overlap of the two is a race. `extents` gives the dynamic extents of the
     inputs and then of the outputs, equal ones by the same value.
 
+    All reductions in the body have the same loops. An output has an element
+    for each element of their results or, if `unreduced` lists it, for each
+    point of their loops; of their results it needs only those of its own row.
+    With no reduction, all outputs have as many elements.
+
     A tensor output has a result, and a memref output has none. The body is the
     same in both cases.
 
@@ -75,7 +80,15 @@ def Raddle_FusionOp : Raddle_Op<"fusion", [
     Variadic<Raddle_Storage>:$inputs,
     Variadic<Raddle_Storage>:$outputs,
     Variadic<Index>:$extents,
-    OptionalAttr<TypedArrayAttrBase<I64ArrayAttr, "pairs">>:$may_overwrite);
+    OptionalAttr<TypedArrayAttrBase<I64ArrayAttr, "pairs">>:$may_overwrite,
+    OptionalAttr<DenseI64ArrayAttr>:$unreduced);
+  let builders = [
+    OpBuilder<(ins "::mlir::TypeRange":$types, "::mlir::ValueRange":$inputs,
+                   "::mlir::ValueRange":$outputs, "::mlir::ValueRange":$extents,
+                   "::mlir::ArrayAttr":$mayOverwrite), [{
+      build($_builder, $_state, types, inputs, outputs, extents, mayOverwrite,
+            /*unreduced=*/nullptr);
+    }]>];
   let results = (outs Variadic<AnyRankedTensor>:$results);
   let regions = (region SizedRegion<1>:$region);
   let assemblyFormat = [{

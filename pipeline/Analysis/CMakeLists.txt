@@ -1,5 +1,20 @@
+set(LLVM_TARGET_DEFINITIONS ElementFlow.td)
+mlir_tablegen(ElementFlowInterface.h.inc -gen-op-interface-decls)
+mlir_tablegen(ElementFlowInterface.cpp.inc -gen-op-interface-defs)
+raddle_add_tablegen_target(RaddleElementFlowIncGen)
+
 raddle_add_library(RaddleAnalysis
+  Combiner.cpp
   Contraction.cpp
+  Dominance.cpp
+  ElementAnalysis.cpp
+  ElementFlow.cpp
+  Facts.cpp
+  FlowGraph.cpp
+  GraphOrder.cpp
+  Foralls.cpp
+  IndexSystem.cpp
   LinearForm.cpp
+  Liveness.cpp
   SymbolicBounds.cpp
   LINK RaddleDialect)

@@ -76,10 +76,14 @@ bool isDefinedBefore(mlir::Value first, mlir::Value second);
 using ExtentOracle =
     llvm::function_ref<std::optional<LinearForm>(mlir::Value atom)>;
 
+/// Rewrites a form by equalities that the caller knows to hold.
+using FormSimplifier = llvm::function_ref<LinearForm(const LinearForm &)>;
+
 /// Returns true if `form` cannot be negative, by the bounds of induction
 /// variables, extents, minima, maxima, quotients, remainders and masks. Takes
 /// constant time, and says false when it does not know.
-bool provesNonNegative(const LinearForm &form, ExtentOracle extentOf = {});
+bool provesNonNegative(const LinearForm &form, ExtentOracle extentOf = {},
+                       FormSimplifier simplify = {});
 
 } // namespace raddle
 

@@ -30,9 +30,10 @@ struct Bound {
 
 class Prover {
 public:
-  explicit Prover(ExtentOracle extentOf) : extentOf(extentOf) {}
+  Prover(ExtentOracle extentOf, FormSimplifier simplify)
+      : extentOf(extentOf), simplify(simplify) {}
 
-  bool isNonNegative(const LinearForm &form);
+  bool isNonNegative(LinearForm form);
 
 private:
   Bound getBound(Value atom, bool upper);
@@ -40,6 +41,7 @@ private:
   Bound getQuotientBound(Operation *op, bool upper);
 
   ExtentOracle extentOf;
+  FormSimplifier simplify;
   int budget = 128;
 };
 
@@ -127,7 +129,9 @@ Bound Prover::getBound(Value atom, bool upper) {
       .Default(Bound());
 }
 
-bool Prover::isNonNegative(const LinearForm &form) {
+bool Prover::isNonNegative(LinearForm form) {
+  if (simplify)
+    form = simplify(form);
   if (std::optional<int64_t> constant = form.asConstant())
     return *constant >= 0;
   // Large numbers are left alone, so that none of this can overflow.
@@ -154,6 +158,7 @@ bool Prover::isNonNegative(const LinearForm &form) {
                          : llvm::all_of(bound.forms, suffices);
 }
 
-bool raddle::provesNonNegative(const LinearForm &form, ExtentOracle extentOf) {
-  return Prover(extentOf).isNonNegative(form);
+bool raddle::provesNonNegative(const LinearForm &form, ExtentOracle extentOf,
+                               FormSimplifier simplify) {
+  return Prover(extentOf, simplify).isNonNegative(form);
 }

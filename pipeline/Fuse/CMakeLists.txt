@@ -1,4 +1,12 @@
 raddle_add_passes(Fuse)
 raddle_add_library(RaddleFuse
+  Builders.cpp
+  ExpandTensorOps.cpp
+  Extents.cpp
+  FormFusions.cpp
+  InsertChecks.cpp
+  Kernel.cpp
+  NormalizeGenerics.cpp
   Passes.cpp
+  Planner.cpp
   LINK RaddleAnalysis RaddleDialect RaddleSimplify)

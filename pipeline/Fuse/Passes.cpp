@@ -3,6 +3,7 @@
 #include "pipeline/Fuse/Passes.h"
 
 #include "mlir/Pass/PassManager.h"
+#include "pipeline/Simplify/Passes.h"
 
 using namespace mlir;
 
@@ -13,4 +14,12 @@ namespace raddle {
 
 void raddle::registerFusePasses() { registerRaddleFusePasses(); }
 
-void raddle::buildFusePipeline(OpPassManager &pm) {}
+void raddle::buildFusePipeline(OpPassManager &pm) {
+  OpPassManager &function = pm.nest<func::FuncOp>();
+  function.addPass(createExpandTensorOpsPass());
+  function.addPass(createNormalizeGenericsPass());
+  function.addPass(createInsertChecksPass());
+  function.addPass(createSimplifyPass());
+  function.addPass(createFormFusionsPass());
+  function.addPass(createSimplifyPass());
+}

@@ -3,6 +3,7 @@
 #ifndef RADDLE_PIPELINE_FUSE_PASSES_H
 #define RADDLE_PIPELINE_FUSE_PASSES_H
 
+#include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/Pass/Pass.h"
 
 namespace raddle {

@@ -5,4 +5,62 @@
 
 include "mlir/Pass/PassBase.td"
 
+def ExpandTensorOpsPass : Pass<"raddle-expand-tensor-ops", "mlir::func::FuncOp"> {
+  let summary = "Rewrite tensor ops in terms of a few";
+  let description = [{
+    Leaves as the only ops that compute tensors `linalg.generic`, `tensor.pad`
+    with one value, `tensor.concat`, `tensor.collapse_shape` and
+    `tensor.expand_shape`. Views, single elements and insertions stay as they
+    are.
+  }];
+  let dependentDialects = [
+    "mlir::affine::AffineDialect", "mlir::arith::ArithDialect",
+    "mlir::cf::ControlFlowDialect", "mlir::linalg::LinalgDialect",
+    "mlir::math::MathDialect", "mlir::scf::SCFDialect",
+    "mlir::tensor::TensorDialect"];
+}
+
+def NormalizeGenericsPass : Pass<"raddle-normalize-generics", "mlir::func::FuncOp"> {
+  let summary = "Give every `linalg.generic` one regular form";
+  let description = [{
+    Afterwards a generic has only tensor operands, indexed linearly; its outputs
+    are indexed by its parallel loops, each once, and by no other; and its
+    payload makes no tensor. One that cannot be put that way becomes loops.
+
+    Outside foralls, a captured scalar that comes from a tensor's element is
+    computed in the payload instead, so that the host need not wait for it.
+  }];
+  let dependentDialects = [
+    "mlir::arith::ArithDialect", "mlir::memref::MemRefDialect",
+    "mlir::scf::SCFDialect", "mlir::tensor::TensorDialect"];
+}
+
+def InsertChecksPass : Pass<"raddle-insert-checks", "mlir::func::FuncOp"> {
+  let summary = "Make every run-time check a `cf.assert`";
+  let description = [{
+    Asserts that shapes which must agree do, and that each index and slice is in
+    range, unless that is proved. Later passes take all of it for granted.
+
+    Also replaces `tensor.dim` by the values that extents were made from.
+  }];
+  let dependentDialects = [
+    "mlir::arith::ArithDialect", "mlir::cf::ControlFlowDialect",
+    "mlir::memref::MemRefDialect", "mlir::tensor::TensorDialect"];
+}
+
+def FormFusionsPass : Pass<"raddle-form-fusions", "mlir::func::FuncOp"> {
+  let summary = "Group tensor ops into `raddle.fusion` ops";
+  let description = [{
+    Starts with a kernel for each op, and merges first those whose merging saves
+    the most modelled time: a producer with its consumer, a producer copied into
+    all its consumers, or two readers of one tensor.
+
+    The destinations that the program named are dropped, but for their memory
+    space. A slice of a stored tensor stays outside, where Bufferize can see it.
+  }];
+  let dependentDialects = [
+    "mlir::arith::ArithDialect", "mlir::tensor::TensorDialect",
+    "raddle::RaddleDialect"];
+}
+
 #endif // RADDLE_PIPELINE_FUSE_PASSES_TD

@@ -1,0 +1,41 @@
+//===- Combiner.h - Reductions that may be reordered ------------*- C++ -*-===//
+
+#ifndef RADDLE_PIPELINE_ANALYSIS_COMBINER_H
+#define RADDLE_PIPELINE_ANALYSIS_COMBINER_H
+
+#include "mlir/Dialect/Linalg/IR/Linalg.h"
+
+#include <optional>
+
+namespace raddle {
+
+/// How partial results of a reduction are merged. Any part of the reduction can
+/// run the payload from `getIdentities`; merging the parts in any order, and
+/// then the initial values with them, gives the result.
+///
+/// The merging op need not be the payload's: parts of `acc - x` are added.
+class Combiner {
+public:
+  /// Fails if the payload has to see the elements in order.
+  static std::optional<Combiner> match(mlir::linalg::GenericOp op);
+
+  /// Returns a neutral value for each result.
+  llvm::SmallVector<mlir::Value> getIdentities(mlir::OpBuilder &builder,
+                                               mlir::Location loc) const;
+
+  /// Merges two partial results, each with a value for each result.
+  llvm::SmallVector<mlir::Value> merge(mlir::OpBuilder &builder,
+                                       mlir::Location loc, mlir::ValueRange lhs,
+                                       mlir::ValueRange rhs) const;
+
+private:
+  struct Result {
+    mlir::Type type;
+    mlir::arith::AtomicRMWKind kind;
+  };
+  llvm::SmallVector<Result, 2> results;
+};
+
+} // namespace raddle
+
+#endif // RADDLE_PIPELINE_ANALYSIS_COMBINER_H

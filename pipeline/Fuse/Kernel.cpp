@@ -1,0 +1,456 @@
+//===- Kernel.cpp - Whether ops can be one kernel, and its cost -----------===//
+
+#include "pipeline/Fuse/Kernel.h"
+
+#include "mlir/Dialect/Bufferization/IR/Bufferization.h"
+#include "mlir/Dialect/Math/IR/Math.h"
+#include "pipeline/Analysis/Combiner.h"
+#include "pipeline/Analysis/Contraction.h"
+#include "llvm/ADT/TypeSwitch.h"
+
+using namespace mlir;
+using namespace raddle;
+
+// The cost model: round figures for a data-centre GPU. Only ratios matter.
+static constexpr double kLaunchSeconds = 3e-6;
+static constexpr double kBytesPerSecond = 3e12;
+static constexpr double kInstructionsPerSecond = 2e13;
+static constexpr double kLoadInstructions = 4;
+static constexpr double kMathInstructions = 16;
+static constexpr double kLoopTrips = 64;
+static constexpr double kDynamicExtent = 2048;
+/// How many rows, a block to each, it takes to keep memory busy.
+static constexpr double kRowsToSaturate = 64;
+
+// What keeps a kernel's code, parameters and planning time bounded.
+static constexpr size_t kMaxOps = 64;
+static constexpr size_t kMaxOperands = 32;
+static constexpr size_t kMaxAccesses = 9;
+static constexpr double kMaxInstructions = 2048;
+
+bool raddle::isFusible(Operation *op) {
+  return isa_and_present<linalg::GenericOp, tensor::PadOp, tensor::ConcatOp,
+                         tensor::CollapseShapeOp, tensor::ExpandShapeOp>(op);
+}
+
+bool raddle::isView(Operation *op) {
+  return isa_and_present<tensor::ExtractSliceOp, tensor::CastOp>(op);
+}
+
+Value raddle::stripViews(Value tensor) {
+  while (isView(tensor.getDefiningOp()))
+    tensor = tensor.getDefiningOp()->getOperand(0);
+  return tensor;
+}
+
+static bool isReduction(Operation *op) {
+  auto generic = dyn_cast<linalg::GenericOp>(op);
+  return generic && generic.getNumReductionLoops() != 0;
+}
+
+bool raddle::isUnread(OpOperand &operand) {
+  auto generic = dyn_cast<linalg::GenericOp>(operand.getOwner());
+  return generic && !generic.payloadUsesValueFromOperand(&operand) &&
+         !(isReduction(generic) && generic.isDpsInit(&operand));
+}
+
+/// Returns the uses by which `op`, or its payload, reads tensors.
+static SmallVector<OpOperand *> getReads(Operation *op) {
+  SmallVector<OpOperand *> reads;
+  op->walk([&](Operation *inner) {
+    for (OpOperand &operand : inner->getOpOperands())
+      if (isa<TensorType>(operand.get().getType()) && !isUnread(operand))
+        reads.push_back(&operand);
+  });
+  return reads;
+}
+
+static double countInstructions(Region &region) {
+  double count = 0;
+  for (Operation &op : region.getOps()) {
+    for (Region &inner : op.getRegions())
+      count += countInstructions(inner) *
+               (isa<LoopLikeOpInterface>(op) ? kLoopTrips : 1);
+    bool isSlow = isa<math::MathDialect>(op.getDialect()) ||
+                  isa<arith::DivFOp, arith::DivSIOp, arith::DivUIOp,
+                      arith::RemFOp, arith::RemSIOp, arith::RemUIOp>(op);
+    if (!op.hasTrait<OpTrait::IsTerminator>() && !isa<arith::ConstantOp>(op))
+      count += isSlow ? kMathInstructions : 1;
+  }
+  return count;
+}
+
+bool raddle::isRematerialized(Operation *op) {
+  if (auto generic = dyn_cast_if_present<linalg::GenericOp>(op))
+    return !isReduction(op) && getReads(op).empty() && isMemoryEffectFree(op) &&
+           countInstructions(generic.getRegion()) < kMathInstructions;
+  return isa_and_present<tensor::CollapseShapeOp, tensor::ExpandShapeOp,
+                         tensor::EmptyOp>(op);
+}
+
+/// Returns the loops in `map` that may have other than one iteration, or fails
+/// if it does more than name loops and drop axes of extent 1.
+static std::optional<SmallVector<unsigned>>
+getLongLoops(AffineMap map, const Shape &loops, const Shape &tensor) {
+  SmallVector<unsigned> named;
+  for (auto [expr, extent] : llvm::zip_equal(map.getResults(), tensor)) {
+    auto dim = dyn_cast<AffineDimExpr>(expr);
+    if (dim && loops[dim.getPosition()] != 1)
+      named.push_back(dim.getPosition());
+    else if (!dim && extent != 1)
+      return std::nullopt;
+  }
+  return named;
+}
+
+static double estimateCount(ArrayRef<LinearForm> shape) {
+  double count = 1;
+  for (const LinearForm &extent : shape)
+    count *= extent.asConstant().value_or(kDynamicExtent);
+  return count;
+}
+
+/// Returns true if two shapes surely have as many elements.
+static bool haveEqualCounts(const Shape &lhs, const Shape &rhs) {
+  auto getDynamic = [](const Shape &shape) {
+    return llvm::filter_to_vector<4>(
+        shape, [](const LinearForm &extent) { return !extent.asConstant(); });
+  };
+  return std::ranges::is_permutation(getDynamic(lhs), getDynamic(rhs)) &&
+         estimateCount(lhs) == estimateCount(rhs);
+}
+
+namespace {
+
+/// How a tensor lines up with the kernel's reductions. With none, every root is
+/// unreduced.
+enum class Level { Independent, Reduced, Unreduced };
+
+/// One way in which the elements of a tensor are needed.
+struct Access {
+  /// Equal for equal functions of the kernel's position. A `Level` stands for
+  /// the position itself.
+  llvm::hash_code pattern;
+  double count;
+  bool mayMissElements = false;
+  bool feedsProduct = false;
+
+  static Access at(Level level, double count) {
+    return {static_cast<size_t>(level), count};
+  }
+  template <typename T>
+  Access through(T step) const {
+    return {llvm::hash_combine(pattern, step), count, mayMissElements,
+            feedsProduct};
+  }
+};
+
+using Accesses = SmallVector<Access, 2>;
+
+class KernelPlanner {
+public:
+  KernelPlanner(ArrayRef<Operation *> members, const Extents &extents)
+      : members(members), extents(extents) {}
+
+  std::optional<Kernel> run(ArrayRef<Value> roots);
+
+private:
+  bool isInside(Value tensor) const;
+  void collect(Value tensor);
+  bool keepsOrder(linalg::GenericOp op, OpOperand &operand) const;
+  bool readsOwnRow(linalg::GenericOp op, OpOperand &operand) const;
+  LogicalResult addReduction(linalg::GenericOp op);
+  FailureOr<Level> getLevel(Operation *op);
+  FailureOr<Level> getRootLevel(Value root);
+  Access getAccess(Operation *op, Access access, OpOperand &read) const;
+  LogicalResult propagateAccesses(Operation *op);
+  double estimateSeconds() const;
+
+  ArrayRef<Operation *> members;
+  const Extents &extents;
+  Kernel kernel;
+  DenseMap<Operation *, Level> levels;
+  DenseMap<Value, Accesses> accesses;
+  /// The first reduction, and its loops.
+  linalg::GenericOp lead;
+  Shape loops;
+  bool isProduct = false;
+  /// Whether some point of the loops needs the result of a reduction.
+  bool revisitsRows = false;
+  double codeSize = 0, instructions = 0;
+};
+
+} // namespace
+
+static void addAccess(Accesses &accesses, Access access) {
+  for (Access &known : accesses) {
+    if (known.pattern == access.pattern) {
+      known.feedsProduct |= access.feedsProduct;
+      return;
+    }
+  }
+  accesses.push_back(access);
+}
+
+bool KernelPlanner::isInside(Value tensor) const {
+  Operation *def = stripViews(tensor).getDefiningOp();
+  return llvm::is_contained(members, def) || isRematerialized(def);
+}
+
+void KernelPlanner::collect(Value tensor) {
+  if (!isInside(tensor)) {
+    kernel.inputs.insert(tensor);
+    return;
+  }
+  Operation *op = tensor.getDefiningOp();
+  if (!levels.try_emplace(op, Level::Independent).second)
+    return;
+  for (OpOperand *read : getReads(op))
+    collect(read->get());
+  kernel.ops.push_back(op);
+}
+
+/// Returns true if the i-th point of the loops has the operand's i-th element.
+bool KernelPlanner::keepsOrder(linalg::GenericOp op, OpOperand &operand) const {
+  AffineMap map = op.getMatchingIndexingMap(&operand);
+  if (map.isIdentity())
+    return true;
+  Shape own = extents.getLoops(op);
+  return getLongLoops(map, own, extents.get(operand.get())) ==
+         getLongLoops(
+             AffineMap::getMultiDimIdentityMap(own.size(), op.getContext()),
+             own, own);
+}
+
+/// Returns true if `op` has the loops of the reductions, and indexes `operand`
+/// as they index their results.
+bool KernelPlanner::readsOwnRow(linalg::GenericOp op,
+                                OpOperand &operand) const {
+  linalg::GenericOp first = lead;
+  return extents.getLoops(op) == loops &&
+         getLongLoops(op.getMatchingIndexingMap(&operand), loops,
+                      extents.get(operand.get())) ==
+             getLongLoops(first.getIndexingMapsArray().back(), loops,
+                          extents.get(first.getResult(0)));
+}
+
+LogicalResult KernelPlanner::addReduction(linalg::GenericOp op) {
+  if (!lead) {
+    lead = op;
+    loops = extents.getLoops(op);
+    isProduct = Contraction::match(op).has_value();
+    return success();
+  }
+  return success(!isProduct && !Contraction::match(op) &&
+                 op.getIteratorTypes() == lead.getIteratorTypes() &&
+                 readsOwnRow(op, *op.getDpsInitOperand(0)) &&
+                 Combiner::match(op) && Combiner::match(lead));
+}
+
+FailureOr<Level> KernelPlanner::getLevel(Operation *op) {
+  auto generic = dyn_cast<linalg::GenericOp>(op);
+  bool reduces = isReduction(op);
+  if (reduces && failed(addReduction(generic)))
+    return failure();
+
+  Level level = Level::Independent;
+  for (OpOperand *read : getReads(op)) {
+    Level source = levels.lookup(read->get().getDefiningOp());
+    if (source == Level::Independent)
+      continue;
+    if (isa<tensor::CollapseShapeOp, tensor::ExpandShapeOp, tensor::CastOp>(op))
+      return source;
+    if (!generic || read->getOwner() != op ||
+        (reduces && generic.isDpsInit(read)))
+      return failure();
+
+    if (!keepsOrder(generic, *read) || (reduces && source == Level::Reduced)) {
+      if (source != Level::Reduced || !readsOwnRow(generic, *read))
+        return failure();
+      revisitsRows = true;
+      source = Level::Unreduced;
+    }
+    if (level != Level::Independent && level != source)
+      return failure();
+    level = source;
+  }
+  if (reduces)
+    return Level::Reduced;
+  if (level != Level::Independent)
+    for (OpOperand &output : generic.getDpsInitsMutable())
+      if (!keepsOrder(generic, output))
+        return failure();
+  return level;
+}
+
+FailureOr<Level> KernelPlanner::getRootLevel(Value root) {
+  Level level = levels.at(root.getDefiningOp());
+  if (level != Level::Independent)
+    return level;
+  Shape shape = extents.get(root);
+  if (haveEqualCounts(shape, lead ? loops : extents.get(kernel.roots.front())))
+    return Level::Unreduced;
+  if (lead && haveEqualCounts(shape, extents.get(lead.getResult(0))))
+    return Level::Reduced;
+  return failure();
+}
+
+/// Returns how `op`, whose own points are needed as `access`, needs a tensor.
+Access KernelPlanner::getAccess(Operation *op, Access access,
+                                OpOperand &read) const {
+  if (read.getOwner() != op || isa<tensor::ExtractSliceOp>(op)) {
+    access.mayMissElements = true;
+    for (Operation *around = read.getOwner(); around != op;
+         around = around->getParentOp())
+      if (isa<LoopLikeOpInterface>(around))
+        access.count *= kLoopTrips;
+    return access.through(&read);
+  }
+  if (isa<tensor::PadOp, tensor::ConcatOp>(op))
+    return access.through(&read);
+  auto generic = dyn_cast<linalg::GenericOp>(op);
+  if (!generic)
+    return access;
+
+  double size = estimateCount(extents.get(read.get()));
+  if (isReduction(op) && generic.isDpsInit(&read))
+    return Access::at(Level::Reduced, size);
+  if (keepsOrder(generic, read))
+    return access;
+  if (isReduction(op) && isProduct) {
+    access.feedsProduct = true;
+    access.count = size;
+  }
+  AffineMap map = generic.getMatchingIndexingMap(&read);
+  access.mayMissElements |= !map.isProjectedPermutation();
+  return access.through(map);
+}
+
+LogicalResult KernelPlanner::propagateAccesses(Operation *op) {
+  auto generic = dyn_cast<linalg::GenericOp>(op);
+  Accesses own;
+  if (isReduction(op)) {
+    own.push_back(Access::at(Level::Unreduced, estimateCount(loops)));
+  } else {
+    for (OpResult result : op->getResults()) {
+      for (Access access : accesses.lookup(result)) {
+        if (generic && !keepsOrder(generic, *generic.getTiedOpOperand(result)))
+          access = access.through(Value(result));
+        addAccess(own, access);
+      }
+    }
+  }
+
+  for (OpOperand *read : getReads(op))
+    for (const Access &access : own)
+      addAccess(accesses[read->get()], getAccess(op, access, *read));
+
+  double payload = generic ? countInstructions(generic.getRegion()) : 0;
+  for (const Access &access : own) {
+    // A product's operands are best copied to its tiles as they are stored.
+    if (access.feedsProduct && payload > 0 && !isRematerialized(op))
+      return failure();
+    codeSize += payload;
+    if (!(isReduction(op) && isProduct))
+      instructions += payload * access.count;
+  }
+  // An assertion has to see every element.
+  bool skipsEffects =
+      !isMemoryEffectFree(op) && llvm::all_of(own, [](const Access &access) {
+        return access.mayMissElements;
+      });
+  return failure(skipsEffects || (payload > 0 && own.size() > kMaxAccesses));
+}
+
+double KernelPlanner::estimateSeconds() const {
+  auto getBytes = [&](Value tensor, double count) {
+    Type type = cast<ShapedType>(tensor.getType()).getElementType();
+    return std::min(count, estimateCount(extents.get(tensor))) *
+           (type.isIndex() ? 8
+                           : llvm::divideCeil(type.getIntOrFloatBitWidth(), 8));
+  };
+  double bytes = 0, loads = 0;
+  for (Value root : kernel.roots)
+    bytes += getBytes(root, INFINITY);
+  for (Value input : kernel.inputs) {
+    double count = 0;
+    for (const Access &access : accesses.at(input))
+      count += access.count;
+    bytes += getBytes(input, count);
+    loads += count;
+  }
+  double seconds =
+      bytes / kBytesPerSecond +
+      (instructions + loads * kLoadInstructions) / kInstructionsPerSecond;
+
+  // A row that is revisited cannot be split between blocks. If there are few,
+  // a length that is not known has to be taken as great.
+  if (revisitsRows) {
+    double rows = estimateCount(extents.get(lead->getResult(0)));
+    bool isStatic = llvm::all_of(loops, [](const LinearForm &extent) {
+      return extent.asConstant().has_value();
+    });
+    if (rows < kRowsToSaturate)
+      seconds *= kRowsToSaturate / std::max(rows, 1.0) *
+                 (isStatic ? 1 : kDynamicExtent);
+  }
+  return kLaunchSeconds + seconds;
+}
+
+std::optional<Kernel> KernelPlanner::run(ArrayRef<Value> roots) {
+  kernel.roots.assign(roots);
+  for (Value root : roots)
+    collect(root);
+  for (Operation *op : kernel.ops) {
+    FailureOr<Level> level = getLevel(op);
+    if (failed(level))
+      return std::nullopt;
+    levels[op] = *level;
+  }
+  kernel.hasReduction = lead != nullptr;
+
+  SmallVector<Level> rootLevels;
+  for (auto [i, root] : llvm::enumerate(roots)) {
+    FailureOr<Level> level = getRootLevel(root);
+    if (failed(level))
+      return std::nullopt;
+    rootLevels.push_back(*level);
+    addAccess(accesses[root],
+              Access::at(*level, estimateCount(extents.get(root))));
+    if (lead && level == Level::Unreduced)
+      kernel.unreduced.push_back(i);
+  }
+  if ((revisitsRows || !kernel.unreduced.empty()) &&
+      (isProduct || !Combiner::match(lead)))
+    return std::nullopt;
+
+  for (Operation *op : llvm::reverse(kernel.ops))
+    if (failed(propagateAccesses(op)) && members.size() > 1)
+      return std::nullopt;
+  if (members.size() > 1 &&
+      (members.size() > kMaxOps || codeSize > kMaxInstructions ||
+       kernel.inputs.size() + roots.size() > kMaxOperands))
+    return std::nullopt;
+
+  // An element may be overwritten by the one thread that reads it. Where rows
+  // are revisited, all threads of a row read its reduced elements.
+  for (auto [i, input] : llvm::enumerate(kernel.inputs))
+    for (auto [j, root, level] : llvm::enumerate(roots, rootLevels))
+      if (const Accesses &reads = accesses[input];
+          reads.size() == 1 &&
+          reads.front().pattern == Access::at(level, 0).pattern &&
+          !(revisitsRows && level == Level::Reduced) &&
+          input.getType() == root.getType() &&
+          extents.get(input) == extents.get(root))
+        kernel.mayOverwrite.push_back(
+            {static_cast<int64_t>(i), static_cast<int64_t>(j)});
+
+  kernel.seconds = estimateSeconds();
+  return std::move(kernel);
+}
+
+std::optional<Kernel> Kernel::plan(ArrayRef<Value> roots,
+                                   ArrayRef<Operation *> members,
+                                   const Extents &extents) {
+  return KernelPlanner(members, extents).run(roots);
+}

@@ -1,0 +1,61 @@
+//===- Kernel.h - Whether ops can be one kernel, and its cost ---*- C++ -*-===//
+//
+// A kernel computes each of its roots element by element, recomputing whatever
+// an element needs, back to stored tensors. Reductions are the exception: each
+// is computed once, so everything after one has to line up with it. Those of
+// one kernel have the same loops, and a tensor that depends on them is
+//
+//   reduced:    element i needs only element i of the reductions' results; or
+//   unreduced:  it has an element for each point of their loops, and that needs
+//               only the results of its own row, as in softmax.
+//
+// Positions count in row-major order, so that reshapes change nothing.
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef RADDLE_PIPELINE_FUSE_KERNEL_H
+#define RADDLE_PIPELINE_FUSE_KERNEL_H
+
+#include "pipeline/Fuse/Extents.h"
+#include "llvm/ADT/SetVector.h"
+
+namespace raddle {
+
+/// Returns true if `op` computes a tensor, and so belongs in a fusion.
+bool isFusible(mlir::Operation *op);
+
+/// Returns true if `op` costs so little that each kernel that reads its result
+/// has it for itself: a reshape, or a tensor made from no other.
+bool isRematerialized(mlir::Operation *op);
+
+/// Returns true if `op` is a slice or a cast, which is free outside a fusion.
+bool isView(mlir::Operation *op);
+
+/// Returns the tensor that `tensor` is a view of, or itself.
+mlir::Value stripViews(mlir::Value tensor);
+
+/// Returns true if `op` has `operand` only for its shape.
+bool isUnread(mlir::OpOperand &operand);
+
+struct Kernel {
+  /// Plans the kernel that stores `roots` and computes the results of `members`
+  /// on the way. Fails if there can be none, which never happens to one op.
+  static std::optional<Kernel> plan(llvm::ArrayRef<mlir::Value> roots,
+                                    llvm::ArrayRef<mlir::Operation *> members,
+                                    const Extents &extents);
+
+  llvm::SmallVector<mlir::Value> roots;
+  /// Each op after those that it reads.
+  llvm::SmallVector<mlir::Operation *> ops;
+  llvm::SmallSetVector<mlir::Value, 4> inputs;
+  /// These two become the attributes of `raddle.fusion`.
+  llvm::SmallVector<int64_t> unreduced;
+  llvm::SmallVector<std::array<int64_t, 2>> mayOverwrite;
+  bool hasReduction = false;
+  /// The modelled time.
+  double seconds = 0;
+};
+
+} // namespace raddle
+
+#endif // RADDLE_PIPELINE_FUSE_KERNEL_H

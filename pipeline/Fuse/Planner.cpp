@@ -1,0 +1,298 @@
+//===- Planner.cpp - Divides a block's tensor ops among kernels -----------===//
+//
+// Priority fusion, after XLA's: every op starts as a kernel of its own, and the
+// merges that save the most modelled time are made first. There are two kinds:
+//
+//   join       two kernels become one, in the place of the later: a producer
+//              and a consumer, or two readers of one tensor;
+//   recompute  every consumer of a kernel takes a copy of its ops.
+//
+// A round makes the best merges that do not touch one another, then looks again
+// around the kernels that changed. Kernels have a bounded size, so the number
+// of rounds is bounded, and the time is linear in the block.
+//
+// Work only ever moves down, so it stays below the checks that guard it.
+//
+//===----------------------------------------------------------------------===//
+
+#include "pipeline/Fuse/Planner.h"
+
+#include "mlir/Interfaces/LoopLikeInterface.h"
+
+using namespace mlir;
+using namespace raddle;
+
+/// How many readers of a tensor a kernel considers, and is recomputed in.
+static constexpr size_t kMaxReaders = 8;
+static constexpr int kNever = std::numeric_limits<int>::max();
+
+namespace {
+
+struct Group : PlacedKernel {
+  int position;
+  bool changed = true;
+
+  bool isDead() const { return kernel.roots.empty(); }
+  SmallVector<Operation *> getMembers() const {
+    return llvm::filter_to_vector(kernel.ops, [](Operation *op) {
+      return !isView(op) && !isRematerialized(op);
+    });
+  }
+};
+
+/// New kernels for some groups. One with no roots ends its group.
+struct Merge {
+  SmallVector<std::pair<Group *, Kernel>, 0> updates;
+  double savedSeconds = 0;
+
+  void replace(Group *group, Kernel kernel) {
+    savedSeconds += group->kernel.seconds - kernel.seconds;
+    updates.emplace_back(group, std::move(kernel));
+  }
+};
+
+class Planner {
+public:
+  Planner(Block &block, const Extents &extents);
+
+  SmallVector<PlacedKernel, 0> run();
+
+private:
+  void findOverwrites(Operation &top);
+  int findOtherUse(Value tensor);
+  void seed();
+  void index();
+  bool canMoveDown(const Group &group, int position) const;
+  std::optional<Merge> join(Group *first, Group *second);
+  std::optional<Merge> recompute(Group *producer);
+  SmallVector<Merge, 0> findMerges();
+
+  Block &block;
+  const Extents &extents;
+  DenseMap<Operation *, int> positions;
+  /// Where a tensor is first used by an op that is in no kernel.
+  DenseMap<Value, int> otherUses;
+  /// Where a tensor is the destination of an insertion or starts a loop.
+  DenseMap<Value, SmallVector<int>> overwrites;
+  /// In the order of their places.
+  SmallVector<Group, 0> groups;
+  DenseMap<Value, Group *> writers;
+  DenseMap<Value, SmallVector<Group *>> readers;
+};
+
+} // namespace
+
+Planner::Planner(Block &block, const Extents &extents)
+    : block(block), extents(extents) {
+  for (auto [position, op] : llvm::enumerate(block)) {
+    positions[&op] = position;
+    if (!isFusible(&op))
+      findOverwrites(op);
+  }
+}
+
+void Planner::findOverwrites(Operation &top) {
+  auto record = [&](ValueRange destinations) {
+    for (Value destination : destinations)
+      overwrites[stripViews(destination)].push_back(positions.at(&top));
+  };
+  if (auto loop = dyn_cast<LoopLikeOpInterface>(top))
+    record(loop.getInits());
+  else if (auto insertion = dyn_cast<DestinationStyleOpInterface>(top))
+    record(insertion.getDpsInits());
+}
+
+int Planner::findOtherUse(Value tensor) {
+  int first = kNever;
+  for (Operation *user : tensor.getUsers()) {
+    Operation *top = block.findAncestorOpInBlock(*user);
+    if (isView(top) ? findOtherUse(top->getResult(0)) != kNever
+                    : !isFusible(top))
+      first = std::min(first, positions.at(top));
+  }
+  return first;
+}
+
+/// Makes a group of each op whose results are needed.
+void Planner::seed() {
+  DenseSet<Value> read;
+  for (Operation &op : llvm::reverse(block)) {
+    if (!isFusible(&op))
+      continue;
+    SmallVector<Value> roots;
+    for (Value result : op.getResults())
+      if ((otherUses[result] = findOtherUse(result)) != kNever ||
+          read.contains(result))
+        roots.push_back(result);
+    if (roots.empty() && !isMemoryEffectFree(&op)) {
+      roots.push_back(op.getResult(0));
+      otherUses[roots.back()] = positions.size();
+    }
+    if (roots.empty())
+      continue;
+    Kernel kernel = *Kernel::plan(roots, &op, extents);
+    for (Value input : kernel.inputs)
+      read.insert(stripViews(input));
+    groups.push_back({{std::move(kernel), &op}, positions.at(&op)});
+  }
+  std::reverse(groups.begin(), groups.end());
+}
+
+void Planner::index() {
+  llvm::erase_if(groups, [](const Group &group) { return group.isDead(); });
+  writers.clear();
+  readers.clear();
+  for (Group &group : groups) {
+    for (Value root : group.kernel.roots)
+      writers[root] = &group;
+    for (Value input : group.kernel.inputs) {
+      SmallVector<Group *> &known = readers[stripViews(input)];
+      if (known.empty() || known.back() != &group)
+        known.push_back(&group);
+    }
+  }
+}
+
+/// Returns false if reading its inputs at `position` would force a copy of one.
+bool Planner::canMoveDown(const Group &group, int position) const {
+  return llvm::none_of(group.kernel.inputs, [&](Value input) {
+    auto found = overwrites.find(stripViews(input));
+    if (found == overwrites.end())
+      return false;
+    const int *next = llvm::upper_bound(found->second, group.position);
+    return next != found->second.end() && *next < position;
+  });
+}
+
+std::optional<Merge> Planner::join(Group *first, Group *second) {
+  SmallVector<Value> roots;
+  for (Value root : first->kernel.roots) {
+    int firstUse = otherUses.at(root);
+    for (Group *reader : ArrayRef(readers[root]).take_front(2))
+      if (reader != second)
+        firstUse = std::min(firstUse, reader->position);
+    if (firstUse < second->position)
+      return std::nullopt;
+    if (firstUse != kNever)
+      roots.push_back(root);
+  }
+  llvm::append_range(roots, second->kernel.roots);
+  if (!canMoveDown(*first, second->position))
+    return std::nullopt;
+
+  SmallVector<Operation *> members = first->getMembers();
+  llvm::append_range(members, second->getMembers());
+  std::optional<Kernel> kernel = Kernel::plan(roots, members, extents);
+  if (!kernel)
+    return std::nullopt;
+  Merge merge;
+  merge.replace(first, Kernel());
+  merge.replace(second, std::move(*kernel));
+  return merge;
+}
+
+std::optional<Merge> Planner::recompute(Group *producer) {
+  SetVector<Group *> consumers;
+  SmallVector<Value> stillStored;
+  for (Value root : producer->kernel.roots) {
+    if (readers[root].size() > kMaxReaders)
+      return std::nullopt;
+    consumers.insert_range(readers[root]);
+    if (otherUses.at(root) != kNever)
+      stillStored.push_back(root);
+  }
+  // With a single use, that is a join.
+  if (producer->kernel.hasReduction || consumers.empty() ||
+      (consumers.size() == 1 && stillStored.empty()))
+    return std::nullopt;
+
+  Merge merge;
+  SmallVector<Operation *> members = producer->getMembers();
+  for (Group *consumer : consumers) {
+    SmallVector<Operation *> both = consumer->getMembers();
+    llvm::append_range(both, members);
+    std::optional<Kernel> kernel =
+        Kernel::plan(consumer->kernel.roots, both, extents);
+    if (!kernel || !canMoveDown(*producer, consumer->position))
+      return std::nullopt;
+    merge.replace(consumer, std::move(*kernel));
+  }
+  std::optional<Kernel> rest =
+      stillStored.empty() ? Kernel()
+                          : Kernel::plan(stillStored, members, extents);
+  if (!rest)
+    return std::nullopt;
+  merge.replace(producer, std::move(*rest));
+  return merge;
+}
+
+SmallVector<Merge, 0> Planner::findMerges() {
+  SmallVector<Merge, 0> merges;
+  auto consider = [&](std::optional<Merge> merge) {
+    if (merge && merge->savedSeconds > 0)
+      merges.push_back(std::move(*merge));
+  };
+
+  // A change may also have freed the kernels that feed it to move.
+  SetVector<Group *> changed;
+  for (Group &group : groups) {
+    if (!std::exchange(group.changed, false))
+      continue;
+    changed.insert(&group);
+    for (Value input : group.kernel.inputs)
+      if (Group *writer = writers.lookup(stripViews(input)))
+        changed.insert(writer);
+  }
+
+  SetVector<std::pair<Group *, Group *>> pairs;
+  for (Group *group : changed) {
+    consider(recompute(group));
+    for (Value root : group->kernel.roots)
+      for (Group *reader : ArrayRef(readers[root]).take_front(1))
+        pairs.insert({group, reader});
+    for (Value input : group->kernel.inputs) {
+      ArrayRef<Group *> all = readers[stripViews(input)];
+      size_t own = llvm::lower_bound(all, group) - all.begin();
+      size_t begin = own - std::min(own, kMaxReaders / 2);
+      for (Group *sibling : all.drop_front(begin).take_front(kMaxReaders))
+        if (sibling != group)
+          pairs.insert(std::minmax(sibling, group));
+    }
+  }
+  for (auto [first, second] : pairs)
+    consider(join(first, second));
+  return merges;
+}
+
+SmallVector<PlacedKernel, 0> Planner::run() {
+  seed();
+  for (;;) {
+    index();
+    SmallVector<Merge, 0> merges = findMerges();
+    if (merges.empty())
+      return {groups.begin(), groups.end()};
+    SmallVector<Merge *> queue(llvm::make_pointer_range(merges));
+    llvm::sort(queue, [](Merge *lhs, Merge *rhs) {
+      return std::pair(-lhs->savedSeconds, lhs) < std::pair(-rhs->savedSeconds, rhs);
+    });
+
+    DenseSet<Group *> taken;
+    for (Merge &merge : llvm::make_pointee_range(queue)) {
+      bool isFree = llvm::none_of(merge.updates, [&](const auto &update) {
+        return taken.contains(update.first);
+      });
+      for (auto &[group, kernel] : merge.updates) {
+        group->changed = true;
+        if (isFree) {
+          taken.insert(group);
+          group->kernel = std::move(kernel);
+        }
+      }
+    }
+  }
+}
+
+SmallVector<PlacedKernel, 0> raddle::planKernels(Block &block,
+                                                 const Extents &extents) {
+  return Planner(block, extents).run();
+}
