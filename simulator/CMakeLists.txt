@@ -7,7 +7,9 @@ add_library(raddle_sim SHARED
   driver/Launches.cpp
   driver/Modules.cpp
   driver/Streams.cpp
+  driver/TensorMaps.cpp
   instructions/AsyncCopy.cpp
+  instructions/BulkCopy.cpp
   instructions/Collective.cpp
   instructions/Compare.cpp
   instructions/Control.cpp
@@ -18,7 +20,9 @@ add_library(raddle_sim SHARED
   instructions/Layout.cpp
   instructions/LoadStore.cpp
   instructions/Matrix.cpp
+  instructions/Mbarrier.cpp
   instructions/Operands.cpp
+  instructions/Wgmma.cpp
   machine/Access.cpp
   machine/Barrier.cpp
   machine/Cluster.cpp

@@ -61,7 +61,7 @@ Mask lanesWhere(Test test) {
   Mask mask = 0;
 #pragma clang loop vectorize(enable) unroll(disable)
   for (unsigned lane = 0; lane < kWarpSize; ++lane)
-    mask |= Mask{test(lane)} << lane;
+    mask |= Mask{static_cast<bool>(test(lane))} << lane;
   return mask;
 }
 

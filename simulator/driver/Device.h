@@ -40,7 +40,6 @@ struct Arch {
 };
 
 constexpr unsigned kMaxThreadsPerBlock = 1024;
-constexpr unsigned kRegistersPerMultiprocessor = 64 << 10;
 constexpr unsigned kSharedWithoutOptIn = 48 << 10;
 constexpr Dim3 kMaxBlock{1024, 1024, 64}, kMaxGrid{0x7fffffff, 65535, 65535};
 

@@ -67,6 +67,8 @@ void Decoder::decodeEntry(const Function &entry) {
     if (instruction.flow == Instruction::Flow::Jump)
       instruction.immediate = labels[instruction.immediate];
   kernel.localBytes = alignUp(kernel.localBytes, 16);
+  if (!kernel.wgmmas.empty())
+    guardWgmmaRegisters(kernel);
   kernel.code = layOut(kernel.code);
 }
 
@@ -225,7 +227,8 @@ void Decoder::applyRule() {
     Rules all;
     for (auto family :
          {integerRules, floatRules, compareRules, convertRules, loadStoreRules,
-          controlRules, collectiveRules, matrixRules, asyncCopyRules})
+          controlRules, collectiveRules, matrixRules, asyncCopyRules,
+          mbarrierRules, bulkCopyRules, wgmmaRules})
       all.merge(family());
     return all;
   }();

@@ -107,24 +107,6 @@ static void decodeMma(Decoder &decoder) {
   decoder.emit(run, operands).immediate = static_cast<uint32_t>(accumulator);
 }
 
-using Tile = std::array<Vector<uint16_t, 8>, kTileRows>;
-
-static Tile transposed(Tile tile) {
-  // Three perfect shuffles of the rows.
-  for (unsigned round = 0; round < 3; ++round) {
-    Tile next;
-    for (size_t row = 0; row < kTileRows / 2; ++row) {
-      const auto upper = tile[row], lower = tile[row + kTileRows / 2];
-      next[2 * row] =
-          __builtin_shufflevector(upper, lower, 0, 8, 1, 9, 2, 10, 3, 11);
-      next[2 * row + 1] =
-          __builtin_shufflevector(upper, lower, 4, 12, 5, 13, 6, 14, 7, 15);
-    }
-    tile = next;
-  }
-  return tile;
-}
-
 static Tile &tileIn(Warp &warp, Slot slot) {
   return reinterpret_cast<Tile &>(warp.row(slot));
 }
@@ -143,11 +125,9 @@ static void loadMatrix(Warp &warp, const Instruction &instruction, Mask mask) {
   Lanes<std::byte *> hosts;
   resolve(warp, access, hosts);
   for (size_t index = 0; index < instruction.immediate; ++index) {
-    Tile tile;
-    for (size_t row = 0; row < kTileRows; ++row)
-      std::memcpy(&tile[row], hosts[index * kTileRows + row], kTileRowBytes);
+    const Tile tile = gatherTile(&hosts[index * kTileRows]);
     tileIn(warp, instruction.operands[index]) =
-        Transposes ? transposed(tile) : tile;
+        Transposes ? transposeTile(tile) : tile;
   }
 }
 
@@ -158,7 +138,7 @@ static void storeMatrix(Warp &warp, const Instruction &instruction, Mask mask) {
   std::array<Tile, 4> tiles;
   for (size_t index = 0; index < instruction.immediate; ++index) {
     const Tile &tile = tileIn(warp, instruction.operands[index]);
-    tiles[index] = Transposes ? transposed(tile) : tile;
+    tiles[index] = Transposes ? transposeTile(tile) : tile;
   }
   Access access(warp, Access::Kind::Write, instruction, kTileRowBytes,
                 lanesWithRows(instruction));
@@ -197,7 +177,7 @@ static void decodeMoveMatrix(Decoder &decoder) {
       [](Warp &warp, const Instruction &instruction, Mask mask) {
         if (isWholeWarp(warp, mask))
           tileIn(warp, instruction.operands[0]) =
-              transposed(tileIn(warp, instruction.operands[1]));
+              transposeTile(tileIn(warp, instruction.operands[1]));
       },
       operands);
 }

@@ -3,6 +3,7 @@
 #include "simulator/Support.h"
 #include "simulator/instructions/Decoder.h"
 #include "simulator/instructions/Lanewise.h"
+#include "simulator/machine/Access.h"
 #include "simulator/machine/Kernel.h"
 #include "simulator/ptx/Syntax.h"
 
@@ -10,6 +11,7 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <initializer_list>
 #include <limits>
 #include <optional>
@@ -272,6 +274,22 @@ Decoder::Address Decoder::address(size_t index, Space space) {
   if (base.kind == Kind::Register)
     return {space, slotOf(base), isWide(base), offset};
   return {space, source(base, Type::U64), true, offset};
+}
+
+Slot Decoder::addressValue(size_t index, Type type) {
+  const Address parts = address(index, Space::Generic);
+  Slot value = parts.base;
+  if (parts.wide != (bytesOf(type) == 8))
+    value = compute(convertInteger(type, parts.wide ? Type::U64 : Type::U32),
+                    type, {value});
+  const uint64_t added =
+      parts.offset + (parts.space == Space::Param ? windowOf(parts.space) : 0);
+  if (!added)
+    return value;
+  return compute(
+      forRow(type,
+             []<typename T>() { return uniformHandler<T, 2>(std::plus()); }),
+      type, {value, constant(added, type)});
 }
 
 } // namespace raddle::sim

@@ -31,6 +31,32 @@ using Vector __attribute__((ext_vector_type(Size))) = T;
 
 constexpr unsigned kTileRows = 8, kTileRowBytes = 16;
 
+using Tile = std::array<Vector<uint16_t, 8>, kTileRows>;
+
+inline Tile gatherTile(std::byte *const *rows) {
+  Tile tile;
+  for (size_t row = 0; row < kTileRows; ++row)
+    std::memcpy(&tile[row], rows[row], kTileRowBytes);
+  return tile;
+}
+
+/// Transposes a tile of 16-bit elements.
+inline Tile transposeTile(Tile tile) {
+  // Three perfect shuffles of the rows.
+  for (unsigned round = 0; round < 3; ++round) {
+    Tile next;
+    for (size_t row = 0; row < kTileRows / 2; ++row) {
+      const auto upper = tile[row], lower = tile[row + kTileRows / 2];
+      next[2 * row] =
+          __builtin_shufflevector(upper, lower, 0, 8, 1, 9, 2, 10, 3, 11);
+      next[2 * row + 1] =
+          __builtin_shufflevector(upper, lower, 4, 12, 5, 13, 6, 14, 7, 15);
+    }
+    tile = next;
+  }
+  return tile;
+}
+
 // The formats of A and B. `widen` reads 8 elements.
 
 struct F16Input {
@@ -158,8 +184,6 @@ Products multiply(const Panel &rows, const Columns &columns) {
   }
   return products;
 }
-
-enum class Accumulator : uint8_t { F32, F16, S32, SaturatedS32 };
 
 inline Accumulator takeAccumulator(Decoder &decoder, Type sum) {
   if (sum == Type::S32)

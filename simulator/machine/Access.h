@@ -49,6 +49,15 @@ struct Access {
   Access(Warp &warp, Kind kind, const Instruction &instruction, unsigned width,
          Mask lanes);
 
+  /// An access of one lane, which is not counted.
+  static Access ofLane(Warp &warp, Kind kind, Space space, unsigned width,
+                       unsigned lane, uint64_t address) {
+    Access access(warp, kind, space, width, Mask{1} << lane);
+    access.addresses[lane] = address;
+    access.counted = false;
+    return access;
+  }
+
   /// Sets the addresses to those in row `base`, plus `offset`.
   void setAddresses(Warp &warp, Slot base, bool wide, int64_t offset);
 

@@ -56,7 +56,7 @@ void Cluster::restart(uint64_t index) {
     random.fill(block.shared);
     block.shadow.forget(0, block.shared.size());
     std::ranges::for_each(block.barriers, reset);
-    block.exitedWarps = 0;
+    block.exitedWarps = block.freeRegisters = 0;
     block.exited.clear();
     block.mbarriers.clear();
     for (Warp &warp : block.warps) {

@@ -53,6 +53,8 @@ struct Block {
   std::map<uint32_t, Mbarrier> mbarriers; ///< By shared address.
   /// For each warpgroup, how many warps have come to its next wgmma.
   std::array<unsigned, 8> atWgmma{};
+  /// Given up by setmaxnreg, in registers for each thread of one warp.
+  int freeRegisters = 0;
 };
 
 class Cluster {

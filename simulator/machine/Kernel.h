@@ -75,12 +75,21 @@ struct Preset {
   bool perBlock = false;
 };
 
+/// What a matrix product adds to.
+enum class Accumulator : uint8_t { F32, F16, S32, SaturatedS32 };
+
 /// The first shared address. Like a GPU, the simulator keeps the first KiB.
 constexpr uint32_t kSharedBase = 1024;
 
 struct Kernel {
   struct Parameter {
     uint32_t offset, size;
+  };
+  /// What does not fit in the Instruction of a wgmma.
+  struct Wgmma {
+    std::vector<Slot> sums, a; ///< `a` is empty if A is in shared memory.
+    Accumulator accumulator = Accumulator::F32;
+    bool negates = false, transposesA = false, transposesB = false;
   };
   struct Site {
     std::string opcode;
@@ -101,8 +110,7 @@ struct Kernel {
   /// Ordered as layOut() describes.
   std::vector<Instruction> code;
   std::vector<Preset> presets;
-  /// Operands that do not fit in their Instruction.
-  std::vector<std::vector<Slot>> operandLists;
+  std::vector<Wgmma> wgmmas;
   std::vector<Site> sites;
   std::map<unsigned, std::string> files;
 

@@ -22,6 +22,8 @@ struct Allocation;
 class Cluster;
 class Memory;
 
+constexpr unsigned kRegistersPerMultiprocessor = 64 << 10;
+
 struct Settings {
   uint64_t seed = 0;
   bool checks = true;

@@ -72,10 +72,13 @@ void Warp::restart() {
   polling = spinning = arrivedAtCluster = wgmmaFenced = false;
   lastBulkRead = 0;
   spins = 0;
-  if (kernel.usesAsyncProxy) {
-    wgmmaWrites.assign(kernel.rows, 0);
-    wgmmaReads.assign(kernel.rows, 0);
-  }
+  if (!kernel.wgmmas.empty())
+    heldByWgmma.assign(kernel.rows, 0);
+  registerCount =
+      static_cast<int>(kernel.bounds.maxRegisters
+                           ? alignUp(kernel.bounds.maxRegisters, 8)
+                           : kRegistersPerMultiprocessor /
+                                 (block.warps.size() * kWarpSize) / 8 * 8);
   paths.assign(1, {0, launched, Path::State::Runnable});
   ordering.restart();
   cluster.random.fill(local);

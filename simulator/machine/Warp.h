@@ -138,8 +138,9 @@ public:
   bool arrivedAtCluster = false;
   bool wgmmaFenced = false;
   Time lastBulkRead = 0;
-  /// For each row, the time of the last wgmma that writes it, and reads it.
-  std::vector<Time> wgmmaWrites, wgmmaReads;
+  /// For each row, the time of the last wgmma that used it.
+  std::vector<Time> heldByWgmma;
+  int registerCount = 0; ///< For each thread, as setmaxnreg sees it.
 
 private:
   struct alignas(64) Row {
