@@ -1,4 +1,21 @@
 raddle_add_passes(Bufferize)
 raddle_add_library(RaddleBufferize
+  Bufferize.cpp
+  CopyReason.cpp
+  Extents.cpp
+  Forward.cpp
+  Free.cpp
+  LoopBuffers.cpp
+  Occupancy.cpp
   Passes.cpp
+  PlaceBranches.cpp
+  PlaceCopies.cpp
+  PlaceForalls.cpp
+  PlaceLoops.cpp
+  Placer.cpp
+  Prepare.cpp
+  Rewrite.cpp
+  Timeline.cpp
+  Views.cpp
+  Wishes.cpp
   LINK RaddleAnalysis RaddleDialect RaddleSimplify)

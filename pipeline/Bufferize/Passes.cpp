@@ -3,6 +3,7 @@
 #include "pipeline/Bufferize/Passes.h"
 
 #include "mlir/Pass/PassManager.h"
+#include "pipeline/Simplify/Passes.h"
 
 using namespace mlir;
 
@@ -13,4 +14,7 @@ namespace raddle {
 
 void raddle::registerBufferizePasses() { registerRaddleBufferizePasses(); }
 
-void raddle::buildBufferizePipeline(OpPassManager &pm) {}
+void raddle::buildBufferizePipeline(OpPassManager &pm) {
+  pm.addPass(createAssignBuffersPass());
+  pm.addPass(createSimplifyPass());
+}

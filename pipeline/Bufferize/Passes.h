@@ -3,6 +3,7 @@
 #ifndef RADDLE_PIPELINE_BUFFERIZE_PASSES_H
 #define RADDLE_PIPELINE_BUFFERIZE_PASSES_H
 
+#include "mlir/IR/BuiltinOps.h"
 #include "mlir/Pass/Pass.h"
 
 namespace raddle {

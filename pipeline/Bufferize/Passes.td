@@ -5,4 +5,31 @@
 
 include "mlir/Pass/PassBase.td"
 
+def AssignBuffersPass : Pass<"raddle-assign-buffers", "::mlir::ModuleOp"> {
+  let summary = "Give each tensor a buffer, and copy only where a read demands it";
+  let description = [{
+    Chooses the destination of each fusion, and decides which insertions, foralls
+    and loops update their operand in place, from the uses that may still run
+    and from what is known of their offsets. One-Shot Bufferize then rewrites
+    the ops; its own analysis is not used.
+
+    Afterwards there is no tensor outside fusion bodies. Each result is a whole
+    buffer of its own or a writable argument, each other buffer of the host is
+    freed after its last use, and each `memref.copy` has a `raddle.reason`.
+    Branches and loops yield a memref only where the buffer depends on the path.
+  }];
+  let options = [
+    Option<"onlyDecide", "only-decide", "bool", "false",
+           "Stop at tensor IR in which every op can be run in place">
+  ];
+  let dependentDialects = [
+    "::mlir::arith::ArithDialect",
+    "::mlir::bufferization::BufferizationDialect",
+    "::mlir::memref::MemRefDialect",
+    "::mlir::scf::SCFDialect",
+    "::mlir::tensor::TensorDialect",
+    "::raddle::RaddleDialect"
+  ];
+}
+
 #endif // RADDLE_PIPELINE_BUFFERIZE_PASSES_TD

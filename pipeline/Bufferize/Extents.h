@@ -1,0 +1,43 @@
+//===- Extents.h - The shape of each tensor ---------------------*- C++ -*-===//
+
+#ifndef RADDLE_PIPELINE_BUFFERIZE_EXTENTS_H
+#define RADDLE_PIPELINE_BUFFERIZE_EXTENTS_H
+
+#include "mlir/Dialect/Func/IR/FuncOps.h"
+#include "llvm/ADT/DenseMap.h"
+#include "llvm/ADT/DenseSet.h"
+
+namespace raddle::bufferize {
+
+using Shape = llvm::SmallVector<mlir::OpFoldResult, 4>;
+
+/// Returns `value` as an index attribute if it is a constant.
+mlir::OpFoldResult foldConstant(mlir::OpFoldResult value);
+
+/// The extents of each tensor outside fusions, as constants and as values that
+/// are defined no later than the tensor.
+class Extents {
+public:
+  /// Also leaves a `tensor.dim` only right after an argument, or after a result
+  /// or region argument whose shape varies, so that asking for a tensor's shape
+  /// does not keep its buffer in use.
+  explicit Extents(mlir::func::FuncOp function);
+
+  Shape get(mlir::Value tensor) const { return shapes.at(tensor); }
+  void set(mlir::Value tensor, Shape shape) {
+    shapes[tensor] = std::move(shape);
+  }
+
+  /// Returns true if a result or region argument of a branch or loop may have
+  /// different shapes, depending on where control came from.
+  bool varies(mlir::Value tensor) const { return varying.contains(tensor); }
+
+private:
+  class Solver;
+  llvm::DenseMap<mlir::Value, Shape> shapes;
+  llvm::DenseSet<mlir::Value> varying;
+};
+
+} // namespace raddle::bufferize
+
+#endif // RADDLE_PIPELINE_BUFFERIZE_EXTENTS_H
