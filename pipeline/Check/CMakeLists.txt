@@ -1,4 +1,11 @@
 raddle_add_passes(Check)
 raddle_add_library(RaddleCheck
+  Bounds.cpp
+  Calls.cpp
+  Check.cpp
+  Language.cpp
+  MemorySpaces.cpp
+  CheckForalls.cpp
   Passes.cpp
-  LINK RaddleAnalysis RaddleDialect RaddleSimplify)
+  Structure.cpp
+  LINK RaddleAnalysis RaddleDialect)

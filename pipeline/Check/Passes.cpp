@@ -13,4 +13,6 @@ namespace raddle {
 
 void raddle::registerCheckPasses() { registerRaddleCheckPasses(); }
 
-void raddle::buildCheckPipeline(OpPassManager &pm) {}
+void raddle::buildCheckPipeline(OpPassManager &pm) {
+  pm.addPass(createCheckPreconditionsPass());
+}

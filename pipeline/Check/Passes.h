@@ -13,6 +13,9 @@ namespace raddle {
 void buildCheckPipeline(mlir::OpPassManager &pm);
 void registerCheckPasses();
 
+/// Does what raddle-check-foralls does, for the foralls inside `root`.
+mlir::LogicalResult checkForalls(mlir::Operation *root);
+
 } // namespace raddle
 
 #endif // RADDLE_PIPELINE_CHECK_PASSES_H

@@ -1,4 +1,10 @@
 raddle_add_passes(Input)
 raddle_add_library(RaddleInput
+  Entry.cpp
+  InlineCalls.cpp
+  LowerToCore.cpp
+  LowerTosa.cpp
+  OrderGraphs.cpp
+  Parse.cpp
   Passes.cpp
-  LINK RaddleAnalysis RaddleDialect RaddleSimplify)
+  LINK RaddleAnalysis RaddleCheck RaddleDialect)

@@ -3,6 +3,7 @@
 #include "pipeline/Input/Passes.h"
 
 #include "mlir/Pass/PassManager.h"
+#include "pipeline/Check/Passes.h"
 
 using namespace mlir;
 
@@ -13,4 +14,12 @@ namespace raddle {
 
 void raddle::registerInputPasses() { registerRaddleInputPasses(); }
 
-void raddle::buildInputPipeline(OpPassManager &pm, StringRef entry) {}
+void raddle::buildInputPipeline(OpPassManager &pm, StringRef entry) {
+  pm.addPass(createSelectEntryPass({entry.str()}));
+  pm.addPass(createCheckLanguagePass());
+  pm.addPass(createOrderGraphsPass());
+  pm.addPass(createLowerTosaPass());
+  // Before inlining, which may take affine ops out of their scope.
+  pm.addPass(createLowerToCorePass());
+  pm.addPass(createInlineCallsPass());
+}

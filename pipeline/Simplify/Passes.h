@@ -10,6 +10,9 @@ namespace raddle {
 #define GEN_PASS_DECL
 #include "pipeline/Simplify/Passes.h.inc"
 
+/// Runs `raddle-simplify` on the regions of `op`, which is isolated from above.
+void simplify(mlir::Operation *op);
+
 void registerSimplifyPasses();
 
 } // namespace raddle

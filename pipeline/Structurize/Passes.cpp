@@ -3,6 +3,7 @@
 #include "pipeline/Structurize/Passes.h"
 
 #include "mlir/Pass/PassManager.h"
+#include "pipeline/Simplify/Passes.h"
 
 using namespace mlir;
 
@@ -13,4 +14,7 @@ namespace raddle {
 
 void raddle::registerStructurizePasses() { registerRaddleStructurizePasses(); }
 
-void raddle::buildStructurizePipeline(OpPassManager &pm) {}
+void raddle::buildStructurizePipeline(OpPassManager &pm) {
+  pm.addPass(createLiftBranchesPass());
+  pm.addPass(createSimplifyPass());
+}

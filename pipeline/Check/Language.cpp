@@ -1,0 +1,215 @@
+//===- Language.cpp - The ops and types that Raddle takes -----------------===//
+
+#include "dialects/Raddle.h"
+#include "mlir/Dialect/Affine/IR/AffineOps.h"
+#include "mlir/Dialect/Bufferization/IR/Bufferization.h"
+#include "mlir/Dialect/Func/IR/FuncOps.h"
+#include "mlir/Dialect/GPU/IR/GPUDialect.h"
+#include "mlir/Dialect/Linalg/IR/Linalg.h"
+#include "mlir/Dialect/MemRef/IR/MemRef.h"
+#include "mlir/IR/DialectResourceBlobManager.h"
+#include "mlir/IR/Matchers.h"
+#include "pipeline/Analysis/GraphOrder.h"
+#include "pipeline/Check/Rules.h"
+#include "llvm/Support/FormatVariadic.h"
+
+using namespace mlir;
+using namespace raddle;
+using llvm::formatv;
+
+/// The most axes that the artifact's description of an entry has room for.
+static constexpr int64_t kMaxRank = 16;
+
+static bool isInLanguage(Operation *op) {
+  if (!op->isRegistered())
+    return false;
+  StringRef dialect = op->getName().getDialectNamespace();
+  if (dialect == "affine")
+    return !isa<affine::AffineDmaStartOp, affine::AffineDmaWaitOp,
+                affine::AffinePrefetchOp, affine::AffineVectorLoadOp,
+                affine::AffineVectorStoreOp>(op);
+  if (dialect == "linalg")
+    return isa<linalg::LinalgOp, linalg::IndexOp, linalg::PackOp,
+               linalg::SoftmaxOp, linalg::UnPackOp, linalg::YieldOp>(op);
+  return llvm::is_contained<StringRef>(
+             {"arith", "cf", "index", "math", "scf", "tensor", "tosa", "ub"},
+             dialect) ||
+         isa<func::FuncOp, func::CallOp, func::ReturnOp, GraphOp, YieldOp,
+             bufferization::AllocTensorOp, bufferization::DeallocTensorOp,
+             bufferization::MaterializeInDestinationOp,
+             bufferization::ToBufferOp, bufferization::ToTensorOp,
+             memref::AllocOp, memref::AllocaOp, memref::AtomicRMWOp,
+             memref::CastOp, memref::CollapseShapeOp, memref::CopyOp,
+             memref::DeallocOp, memref::DimOp, memref::ExpandShapeOp,
+             memref::LoadOp, memref::StoreOp, memref::SubViewOp>(op);
+}
+
+/// Returns true if values of `type` can be kept in memory.
+static bool isElementType(Type type) {
+  if (auto integer = dyn_cast<IntegerType>(type))
+    return llvm::is_contained({1U, 8U, 16U, 32U, 64U}, integer.getWidth());
+  return isa<IndexType, Float16Type, BFloat16Type, Float32Type, Float64Type>(
+      type);
+}
+
+static bool isScalarType(Type type) {
+  if (auto integer = dyn_cast<IntegerType>(type))
+    return integer.getWidth() >= 1 && integer.getWidth() <= 64;
+  return isElementType(type);
+}
+
+/// Returns true if the bytes of the static extents can be counted in 63 bits.
+static bool isAddressable(ShapedType type) {
+  int64_t bytes = sizeof(int64_t);
+  return llvm::none_of(type.getShape(), [&](int64_t extent) {
+    return extent > 0 && llvm::MulOverflow(bytes, extent, bytes);
+  });
+}
+
+static void checkMemorySpace(Attribute space, Location loc, Report &report) {
+  if (space && !isa<gpu::AddressSpaceAttr>(space))
+    report.add(loc, formatv("memory space {0} is unknown", space),
+               "use #gpu.address_space<global>, <workgroup> or <private>");
+}
+
+static void checkType(Type type, Location loc, Report &report) {
+  constexpr StringLiteral kUseElements =
+      "use i1, i8, i16, i32, i64, index, f16, bf16, f32 or f64, or a tensor of "
+      "one of them";
+  auto refuse = [&](StringRef why, StringRef remedy) {
+    report.add(loc, formatv("type {0} {1}", type, why), remedy);
+  };
+  if (!isa<TensorType, BaseMemRefType>(type)) {
+    if (!isScalarType(type) && type.getDialect().getNamespace() != "tosa")
+      refuse("is not supported", kUseElements);
+    return;
+  }
+
+  auto shaped = cast<ShapedType>(type);
+  if (!isElementType(shaped.getElementType()))
+    refuse("has elements that are not supported", kUseElements);
+  if (!shaped.hasRank())
+    return refuse("has no rank",
+                  "give the number of axes; their extents may stay unknown, as "
+                  "in tensor<?x?xf32>");
+  if (!isAddressable(shaped))
+    refuse("has more elements than can be addressed", "use smaller extents");
+  if (auto tensor = dyn_cast<RankedTensorType>(type);
+      tensor && tensor.getEncoding())
+    report.add(loc, "sparse tensors and other encodings are not supported",
+               "use a dense tensor, or pass the positions, coordinates and "
+               "values as dense tensors of their own");
+  if (auto memref = dyn_cast<MemRefType>(type))
+    checkMemorySpace(memref.getMemorySpace(), loc, report);
+}
+
+static void checkSignature(func::FuncOp function, Report &report) {
+  auto check = [&](Type type, Location loc) {
+    checkType(type, loc, report);
+    if (!function.isPublic())
+      return;
+    auto tensor = dyn_cast<RankedTensorType>(type);
+    if (isa<BaseMemRefType>(type))
+      report.add(loc, formatv("the entry cannot take or return {0}", type),
+                 "use a tensor; an argument that may be overwritten is marked "
+                 "{bufferization.writable = true}");
+    else if (isScalarType(type) && !isElementType(type))
+      report.add(loc, formatv("the entry cannot take or return {0}", type),
+                 "use i1, i8, i16, i32 or i64, and convert inside");
+    else if (tensor && tensor.getRank() > kMaxRank)
+      report.add(loc,
+                 formatv("the entry's tensors may have {0} axes, but this one "
+                         "has {1}",
+                         kMaxRank, tensor.getRank()),
+                 "merge some axes, and use tensor.expand_shape inside");
+  };
+  for (BlockArgument argument : function.getArguments())
+    check(argument.getType(), argument.getLoc());
+  // A type that only comes out is reported where it is made.
+  for (Type type : function.getResultTypes())
+    if (!llvm::is_contained(function.getArgumentTypes(), type))
+      check(type, function.getLoc());
+}
+
+static void checkGraph(GraphOp graph, Report &report) {
+  for (ArrayRef<Operation *> cycle : orderGraph(*graph.getBody()).cycles) {
+    SmallVector<Report::Note> path;
+    for (Operation *op : cycle.drop_front())
+      path.push_back({op->getLoc(), formatv("through this '{0}', whose result "
+                                            "the op before it needs",
+                                            op->getName())});
+    report.add(cycle.front()->getLoc(),
+               formatv("cycle in a graph: '{0}' needs its own result",
+                       cycle.front()->getName()),
+               "no order can run this; to repeat work, carry the value in a "
+               "loop",
+               path);
+  }
+}
+
+static void checkConstant(Operation *op, Report &report) {
+  DenseResourceElementsAttr resource;
+  if (!matchPattern(op, m_Constant(&resource)))
+    return;
+  Type element = resource.getElementType();
+  const AsmResourceBlob *blob = resource.getRawHandle().getBlob();
+  size_t bits = element.isIntOrFloat() ? element.getIntOrFloatBitWidth() : 64;
+  size_t bytes = resource.getNumElements() * llvm::divideCeil(bits, 8);
+  if (!blob || blob->getData().size() != bytes)
+    report.add(op->getLoc(),
+               formatv("resource '{0}' does not hold the {1} bytes of this "
+                       "constant",
+                       resource.getRawHandle().getKey(), bytes),
+               "export the program with its constants, not with them elided");
+}
+
+static void checkOp(Operation *op, Report &report) {
+  Location loc = op->getLoc();
+  if (!isInLanguage(op))
+    return report.add(
+        loc,
+        formatv("{0} op '{1}' is not in the input language",
+                op->isRegistered() ? "the" : "the unregistered", op->getName()),
+        "express it in func, cf, scf, affine, arith, math, index, tensor, "
+        "linalg or tosa ops on tensors");
+
+  // A type is reported where it first appears, not at each op that hands it on.
+  for (Type type : op->getResultTypes())
+    if (!llvm::is_contained(op->getOperandTypes(), type))
+      checkType(type, loc, report);
+
+  if (auto function = dyn_cast<func::FuncOp>(op)) {
+    if (!function.isExternal())
+      checkSignature(function, report);
+  } else if (auto graph = dyn_cast<GraphOp>(op)) {
+    checkGraph(graph, report);
+  } else if (auto alloc = dyn_cast<bufferization::AllocTensorOp>(op)) {
+    checkMemorySpace(alloc.getMemorySpaceAttr(), loc, report);
+  } else if (auto view = dyn_cast<bufferization::ToTensorOp>(op)) {
+    if (!view.getRestrict())
+      report.add(loc,
+                 "'bufferization.to_tensor' without 'restrict' may alias any "
+                 "other tensor",
+                 "add 'restrict' if no other tensor is made from this buffer");
+  } else if (isa<memref::AllocOp, memref::AllocaOp>(op)) {
+    if (!cast<MemRefType>(op->getResultTypes()[0]).getLayout().isIdentity())
+      report.add(loc, "an allocation cannot have a layout",
+                 "allocate a plain memref, and take a memref.subview of it");
+  } else if (isa<bufferization::ToBufferOp>(op)) {
+    auto type = dyn_cast<MemRefType>(op->getResultTypes()[0]);
+    if (!type || !memref::CastOp::areCastCompatible(
+                     Type(MemRefType(MemRefType::Builder(type).setLayout({}))),
+                     Type(type)))
+      report.add(loc, "the buffer of a tensor cannot have this layout",
+                 "ask for a plain memref");
+  } else if (op->hasTrait<OpTrait::ConstantLike>()) {
+    checkConstant(op, report);
+  }
+}
+
+void raddle::checkLanguage(ModuleOp module, Report &report) {
+  module.getBody()->walk<WalkOrder::PreOrder>([&](Operation *op) {
+    checkOp(op, report);
+    return isInLanguage(op) ? WalkResult::advance() : WalkResult::skip();
+  });
+}

@@ -1,0 +1,21 @@
+//===- Parse.h - Loading a program from a file ------------------*- C++ -*-===//
+
+#ifndef RADDLE_PIPELINE_INPUT_PARSE_H
+#define RADDLE_PIPELINE_INPUT_PARSE_H
+
+#include "mlir/IR/BuiltinOps.h"
+#include "mlir/IR/OwningOpRef.h"
+#include "llvm/Support/SourceMgr.h"
+
+namespace raddle {
+
+/// Parses and verifies the MLIR text or bytecode at `path`, which it adds to
+/// `sources`. Returns null after emitting a diagnostic. Ops of unknown dialects
+/// are let through, for the Input stage to report with everything else.
+mlir::OwningOpRef<mlir::ModuleOp> parseProgram(llvm::StringRef path,
+                                               llvm::SourceMgr &sources,
+                                               mlir::MLIRContext &context);
+
+} // namespace raddle
+
+#endif // RADDLE_PIPELINE_INPUT_PARSE_H
