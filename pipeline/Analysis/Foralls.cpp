@@ -9,6 +9,7 @@
 #include "mlir/Dialect/ControlFlow/IR/ControlFlowOps.h"
 #include "mlir/Dialect/GPU/IR/GPUDialect.h"
 #include "mlir/IR/Matchers.h"
+#include "mlir/IR/TypeUtilities.h"
 #include "pipeline/Analysis/IndexSystem.h"
 
 using namespace mlir;
@@ -117,8 +118,8 @@ bool raddle::isWorkgroupBuffer(Type type) {
   return buffer && gpu::GPUDialect::hasWorkgroupMemoryAddressSpace(buffer);
 }
 
-int64_t raddle::getElementBytes(ShapedType type) {
-  Type element = type.getElementType();
+int64_t raddle::getElementBytes(Type type) {
+  Type element = getElementTypeOrSelf(type);
   if (auto vector = dyn_cast<VectorType>(element))
     return llvm::PowerOf2Ceil(vector.getNumElements() *
                               getElementBytes(vector));

@@ -41,8 +41,9 @@ std::optional<int64_t> getIterationBound(mlir::scf::ForallOp forall);
 
 /// Returns true if `type` is a memref in #gpu.address_space<workgroup>.
 bool isWorkgroupBuffer(mlir::Type type);
-/// Returns the bytes that an element takes in memory.
-int64_t getElementBytes(mlir::ShapedType type);
+/// Returns the bytes that a scalar, or an element of a shaped type, takes in
+/// memory.
+int64_t getElementBytes(mlir::Type type);
 
 /// Builds signed arithmetic on indices, folding what it can.
 class IndexBuilder : public mlir::ImplicitLocOpBuilder {

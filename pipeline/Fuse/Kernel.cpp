@@ -124,19 +124,19 @@ namespace {
 
 /// How a tensor lines up with the kernel's reductions. With none, every root is
 /// unreduced.
-enum class Level { Independent, Reduced, Unreduced };
+enum class Alignment { Independent, Reduced, Unreduced };
 
 /// One way in which the elements of a tensor are needed.
 struct Access {
-  /// Equal for equal functions of the kernel's position. A `Level` stands for
-  /// the position itself.
+  /// Equal for equal functions of the kernel's position. A `Alignment` stands
+  /// for the position itself.
   llvm::hash_code pattern;
   double count;
   bool mayMissElements = false;
   bool feedsProduct = false;
 
-  static Access at(Level level, double count) {
-    return {static_cast<size_t>(level), count};
+  static Access at(Alignment alignment, double count) {
+    return {static_cast<size_t>(alignment), count};
   }
   template <typename T>
   Access through(T step) const {
@@ -160,8 +160,8 @@ private:
   bool keepsOrder(linalg::GenericOp op, OpOperand &operand) const;
   bool readsOwnRow(linalg::GenericOp op, OpOperand &operand) const;
   LogicalResult addReduction(linalg::GenericOp op);
-  FailureOr<Level> getLevel(Operation *op);
-  FailureOr<Level> getRootLevel(Value root);
+  FailureOr<Alignment> getAlignment(Operation *op);
+  FailureOr<Alignment> getRootAlignment(Value root);
   Access getAccess(Operation *op, Access access, OpOperand &read) const;
   LogicalResult propagateAccesses(Operation *op);
   double estimateSeconds() const;
@@ -169,7 +169,7 @@ private:
   ArrayRef<Operation *> members;
   const Extents &extents;
   Kernel kernel;
-  DenseMap<Operation *, Level> levels;
+  DenseMap<Operation *, Alignment> alignments;
   DenseMap<Value, Accesses> accesses;
   /// The first reduction, and its loops.
   linalg::GenericOp lead;
@@ -203,7 +203,7 @@ void KernelPlanner::collect(Value tensor) {
     return;
   }
   Operation *op = tensor.getDefiningOp();
-  if (!levels.try_emplace(op, Level::Independent).second)
+  if (!alignments.try_emplace(op, Alignment::Independent).second)
     return;
   for (OpOperand *read : getReads(op))
     collect(read->get());
@@ -247,16 +247,16 @@ LogicalResult KernelPlanner::addReduction(linalg::GenericOp op) {
                  Combiner::match(op) && Combiner::match(lead));
 }
 
-FailureOr<Level> KernelPlanner::getLevel(Operation *op) {
+FailureOr<Alignment> KernelPlanner::getAlignment(Operation *op) {
   auto generic = dyn_cast<linalg::GenericOp>(op);
   bool reduces = isReduction(op);
   if (reduces && failed(addReduction(generic)))
     return failure();
 
-  Level level = Level::Independent;
+  Alignment alignment = Alignment::Independent;
   for (OpOperand *read : getReads(op)) {
-    Level source = levels.lookup(read->get().getDefiningOp());
-    if (source == Level::Independent)
+    Alignment source = alignments.lookup(read->get().getDefiningOp());
+    if (source == Alignment::Independent)
       continue;
     if (isa<tensor::CollapseShapeOp, tensor::ExpandShapeOp, tensor::CastOp>(op))
       return source;
@@ -264,34 +264,35 @@ FailureOr<Level> KernelPlanner::getLevel(Operation *op) {
         (reduces && generic.isDpsInit(read)))
       return failure();
 
-    if (!keepsOrder(generic, *read) || (reduces && source == Level::Reduced)) {
-      if (source != Level::Reduced || !readsOwnRow(generic, *read))
+    if (!keepsOrder(generic, *read) ||
+        (reduces && source == Alignment::Reduced)) {
+      if (source != Alignment::Reduced || !readsOwnRow(generic, *read))
         return failure();
       revisitsRows = true;
-      source = Level::Unreduced;
+      source = Alignment::Unreduced;
     }
-    if (level != Level::Independent && level != source)
+    if (alignment != Alignment::Independent && alignment != source)
       return failure();
-    level = source;
+    alignment = source;
   }
   if (reduces)
-    return Level::Reduced;
-  if (level != Level::Independent)
+    return Alignment::Reduced;
+  if (alignment != Alignment::Independent)
     for (OpOperand &output : generic.getDpsInitsMutable())
       if (!keepsOrder(generic, output))
         return failure();
-  return level;
+  return alignment;
 }
 
-FailureOr<Level> KernelPlanner::getRootLevel(Value root) {
-  Level level = levels.at(root.getDefiningOp());
-  if (level != Level::Independent)
-    return level;
+FailureOr<Alignment> KernelPlanner::getRootAlignment(Value root) {
+  Alignment alignment = alignments.at(root.getDefiningOp());
+  if (alignment != Alignment::Independent)
+    return alignment;
   Shape shape = extents.get(root);
   if (haveEqualCounts(shape, lead ? loops : extents.get(kernel.roots.front())))
-    return Level::Unreduced;
+    return Alignment::Unreduced;
   if (lead && haveEqualCounts(shape, extents.get(lead.getResult(0))))
-    return Level::Reduced;
+    return Alignment::Reduced;
   return failure();
 }
 
@@ -314,7 +315,7 @@ Access KernelPlanner::getAccess(Operation *op, Access access,
 
   double size = estimateCount(extents.get(read.get()));
   if (isReduction(op) && generic.isDpsInit(&read))
-    return Access::at(Level::Reduced, size);
+    return Access::at(Alignment::Reduced, size);
   if (keepsOrder(generic, read))
     return access;
   if (isReduction(op) && isProduct) {
@@ -330,7 +331,7 @@ LogicalResult KernelPlanner::propagateAccesses(Operation *op) {
   auto generic = dyn_cast<linalg::GenericOp>(op);
   Accesses own;
   if (isReduction(op)) {
-    own.push_back(Access::at(Level::Unreduced, estimateCount(loops)));
+    own.push_back(Access::at(Alignment::Unreduced, estimateCount(loops)));
   } else {
     for (OpResult result : op->getResults()) {
       for (Access access : accesses.lookup(result)) {
@@ -402,22 +403,22 @@ std::optional<Kernel> KernelPlanner::run(ArrayRef<Value> roots) {
   for (Value root : roots)
     collect(root);
   for (Operation *op : kernel.ops) {
-    FailureOr<Level> level = getLevel(op);
-    if (failed(level))
+    FailureOr<Alignment> alignment = getAlignment(op);
+    if (failed(alignment))
       return std::nullopt;
-    levels[op] = *level;
+    alignments[op] = *alignment;
   }
   kernel.hasReduction = lead != nullptr;
 
-  SmallVector<Level> rootLevels;
+  SmallVector<Alignment> rootAlignments;
   for (auto [i, root] : llvm::enumerate(roots)) {
-    FailureOr<Level> level = getRootLevel(root);
-    if (failed(level))
+    FailureOr<Alignment> alignment = getRootAlignment(root);
+    if (failed(alignment))
       return std::nullopt;
-    rootLevels.push_back(*level);
+    rootAlignments.push_back(*alignment);
     addAccess(accesses[root],
-              Access::at(*level, estimateCount(extents.get(root))));
-    if (lead && level == Level::Unreduced)
+              Access::at(*alignment, estimateCount(extents.get(root))));
+    if (lead && alignment == Alignment::Unreduced)
       kernel.unreduced.push_back(i);
   }
   if ((revisitsRows || !kernel.unreduced.empty()) &&
@@ -435,11 +436,11 @@ std::optional<Kernel> KernelPlanner::run(ArrayRef<Value> roots) {
   // An element may be overwritten by the one thread that reads it. Where rows
   // are revisited, all threads of a row read its reduced elements.
   for (auto [i, input] : llvm::enumerate(kernel.inputs))
-    for (auto [j, root, level] : llvm::enumerate(roots, rootLevels))
+    for (auto [j, root, alignment] : llvm::enumerate(roots, rootAlignments))
       if (const Accesses &reads = accesses[input];
           reads.size() == 1 &&
-          reads.front().pattern == Access::at(level, 0).pattern &&
-          !(revisitsRows && level == Level::Reduced) &&
+          reads.front().pattern == Access::at(alignment, 0).pattern &&
+          !(revisitsRows && alignment == Alignment::Reduced) &&
           input.getType() == root.getType() &&
           extents.get(input) == extents.get(root))
         kernel.mayOverwrite.push_back(

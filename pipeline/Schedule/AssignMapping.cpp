@@ -12,7 +12,8 @@
 //               up to 256  a warp
 //               more       a block
 //
-//             Threads and warps at the top are then cut into blocks.
+//             Threads and warps at the top are then cut into blocks. A few
+//             very wide iterations become a loop of the host instead.
 //
 //===----------------------------------------------------------------------===//
 
@@ -22,11 +23,10 @@
 #include "mlir/Dialect/ControlFlow/IR/ControlFlowOps.h"
 #include "mlir/Dialect/GPU/IR/GPUDialect.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
-#include "mlir/Dialect/MemRef/Utils/MemRefUtils.h"
-#include "mlir/Interfaces/FunctionInterfaces.h"
-#include "mlir/Transforms/RegionUtils.h"
+#include "mlir/IR/Matchers.h"
 #include "pipeline/Analysis/Foralls.h"
 #include "pipeline/Analysis/IndexSystem.h"
+#include "pipeline/Schedule/ForallNests.h"
 #include "pipeline/Schedule/Passes.h"
 
 using namespace mlir;
@@ -41,166 +41,8 @@ static constexpr int64_t kMaxWarpWidth = 256;
 /// What stands for a width that is only known at run time.
 static constexpr int64_t kUnknownWidth = 1024;
 static constexpr int64_t kUsualBlockSize = 256;
-/// The axes that a linear mapping can name.
-static constexpr int64_t kMaxMappedAxes = 10;
-
-//===----------------------------------------------------------------------===//
-// Reshaping nests
-//===----------------------------------------------------------------------===//
-
-namespace {
-/// One axis of a forall.
-struct Axis {
-  OpFoldResult lower, upper, step;
-  Value var;
-  Attribute mapping;
-};
-} // namespace
-
-static SmallVector<Axis> getAxes(scf::ForallOp forall) {
-  SmallVector<Axis> axes;
-  for (unsigned i : llvm::seq<unsigned>(forall.getRank()))
-    axes.push_back(
-        {forall.getMixedLowerBound()[i], forall.getMixedUpperBound()[i],
-         forall.getMixedStep()[i], forall.getInductionVar(i),
-         getMappedLevel(forall) ? forall.getMappingAttr()[i] : Attribute()});
-  return axes;
-}
-
-/// Builds an empty forall that takes over the variables of `axes`, and moves
-/// the insertion point into it.
-static scf::ForallOp enterForall(IndexBuilder &b, ArrayRef<Axis> axes) {
-  auto column = [&](auto member) {
-    return llvm::map_to_vector(axes,
-                               [&](const Axis &axis) { return axis.*member; });
-  };
-  std::optional<ArrayAttr> mapping;
-  if (!llvm::is_contained(column(&Axis::mapping), Attribute()))
-    mapping = b.getArrayAttr(column(&Axis::mapping));
-  auto forall =
-      scf::ForallOp::create(b, column(&Axis::lower), column(&Axis::upper),
-                            column(&Axis::step), ValueRange(), mapping);
-  for (auto [old, var] :
-       llvm::zip_equal(column(&Axis::var), forall.getInductionVars()))
-    old.replaceAllUsesWith(var);
-  b.setInsertionPointToStart(forall.getBody());
-  return forall;
-}
-
-/// Moves the body of `forall` to just before `position`, and erases the rest.
-static void dissolve(scf::ForallOp forall, Operation *position) {
-  for (Operation &op :
-       llvm::make_early_inc_range(forall.getBody()->without_terminator()))
-    op.moveBefore(position);
-  forall.erase();
-}
-
-/// Turns a forall whose axes name several levels into a nest, one to a level.
-static void separateLevels(scf::ForallOp forall) {
-  SmallVector<Axis> axes = getAxes(forall);
-  if (!getMappedLevel(forall) || llvm::all_of(axes, [&](const Axis &axis) {
-        return getMappedLevel(axis.mapping) == getMappedLevel(forall);
-      }))
-    return;
-  IndexBuilder b(forall);
-  for (Level level : {Level::Block, Level::Warp, Level::Thread}) {
-    auto group = llvm::filter_to_vector(axes, [&](const Axis &axis) {
-      return getMappedLevel(axis.mapping) == level;
-    });
-    if (!group.empty())
-      enterForall(b, group);
-  }
-  dissolve(forall, &*b.getInsertionPoint());
-}
-
-/// Returns true if `op`, in the body of `forall`, gives the same result however
-/// often it runs, and no matter what the rest of the body has done.
-static bool isRepeatable(Operation *op, scf::ForallOp forall) {
-  auto load = dyn_cast<memref::LoadOp>(op);
-  if (!load)
-    return isMemoryEffectFree(op);
-  // An argument, unlike what a loop carries, has no other name.
-  auto getRoot = [](Value buffer) -> Value {
-    return memref::skipViewLikeOps(cast<MemrefValue>(buffer));
-  };
-  Value root = getRoot(load.getMemRef());
-  auto isWhole = [](Value buffer) {
-    if (isa<BlockArgument>(buffer))
-      return isa<FunctionOpInterface>(buffer.getParentBlock()->getParentOp());
-    return isa<memref::AllocOp, memref::GetGlobalOp>(buffer.getDefiningOp());
-  };
-  auto mayWrite = [&](MemoryEffectOpInterface other) {
-    SmallVector<MemoryEffects::EffectInstance> effects;
-    other.getEffects(effects);
-    for (const MemoryEffects::EffectInstance &effect : effects) {
-      Value target = effect.getValue();
-      if (isa<MemoryEffects::Write>(effect.getEffect()) && target &&
-          (getRoot(target) == root || !isWhole(getRoot(target))))
-        return WalkResult::interrupt();
-    }
-    return WalkResult::advance();
-  };
-  return isWhole(root) && !forall.walk(mayWrite).wasInterrupted();
-}
-
-/// Merges `outer` with the forall that ends its body, if the two are of one
-/// kind and span a rectangle. Returns null if they do not.
-static scf::ForallOp mergeWithChild(scf::ForallOp outer) {
-  auto inner =
-      dyn_cast_if_present<scf::ForallOp>(outer.getTerminator()->getPrevNode());
-  if (!inner)
-    return nullptr;
-  std::optional<Level> level = getMappedLevel(outer);
-  bool blocksInside = !level && getMappedLevel(inner) == Level::Block;
-  if ((level != getMappedLevel(inner) && !blocksInside) ||
-      !areValuesDefinedAbove(inner.getOperands(), outer.getRegion()))
-    return nullptr;
-  // A check that is repeated must still be made at least once.
-  bool innerRuns = inner.getNumOperands() == 0 && getIterationBound(inner) > 0;
-  for (Operation &op : outer.getBody()->without_terminator())
-    if (&op != inner && !isRepeatable(&op, outer) &&
-        !(innerRuns && isa<cf::AssertOp>(op)))
-      return nullptr;
-
-  SmallVector<Axis> axes = getAxes(outer);
-  llvm::append_range(axes, getAxes(inner));
-  if (blocksInside) {
-    if (axes.size() > kMaxMappedAxes)
-      return nullptr;
-    SmallVector<unsigned> order = getAxesFastestFirst(inner);
-    for (unsigned &axis : order)
-      axis += outer.getRank();
-    llvm::append_range(order, getAxesFastestFirst(outer));
-    for (auto [rank, axis] : llvm::enumerate(order))
-      axes[axis].mapping =
-          getMappingEntry(outer.getContext(), Level::Block, false, rank);
-  }
-  IndexBuilder b(outer);
-  scf::ForallOp merged = enterForall(b, axes);
-  dissolve(inner, inner);
-  dissolve(outer, merged.getTerminator());
-  return merged;
-}
-
-static scf::ForallOp mergeWithChildren(scf::ForallOp forall) {
-  while (scf::ForallOp merged = mergeWithChild(forall))
-    forall = merged;
-  return forall;
-}
-
-static void turnIntoLoops(scf::ForallOp forall) {
-  IndexBuilder b(forall);
-  for (Axis &axis : getAxes(forall)) {
-    Value lower = b.materialize(axis.lower), upper = b.materialize(axis.upper);
-    Value step = b.materialize(axis.step);
-    b.check(b.less(b.constant(0), step),
-            "the step of a forall must be positive");
-    auto loop = scf::ForOp::create(b, lower, upper, step);
-    axis.var.replaceAllUsesWith(loop.getInductionVar());
-    b.setInsertionPointToStart(loop.getBody());
-  }
-  dissolve(forall, &*b.getInsertionPoint());
-}
+/// One multiprocessor streams about this many elements in the time of a launch.
+static constexpr int64_t kElementsPerLaunch = 16384;
 
 //===----------------------------------------------------------------------===//
 // Measuring a body
@@ -425,6 +267,93 @@ static scf::ForallOp cutIntoBlocks(scf::ForallOp forall, Level level) {
   return team;
 }
 
+/// Returns true if the host can run the body of `forall` without waiting for
+/// the device, and if each buffer in it dies with the block that allocates it.
+static bool canRunOnHost(scf::ForallOp forall) {
+  auto visit = [](Operation *op) {
+    if (auto child = dyn_cast<scf::ForallOp>(op))
+      return getMappedLevel(child) > Level::Block ? WalkResult::interrupt()
+                                                  : WalkResult::skip();
+    if (isa<FusionOp>(op))
+      return WalkResult::skip();
+    for (Type type : op->getResultTypes())
+      if (auto buffer = dyn_cast<MemRefType>(type))
+        if (buffer.getMemorySpace() || op->getNumRegions() > 0)
+          return WalkResult::interrupt();
+    return isMemoryEffectFree(op) || op->getNumRegions() > 0 ||
+                   isa<memref::AllocOp, memref::CopyOp, cf::AssertOp>(op)
+               ? WalkResult::advance()
+               : WalkResult::interrupt();
+  };
+  return !forall.getBody()->walk<WalkOrder::PreOrder>(visit).wasInterrupted();
+}
+
+static void assignOutermost(scf::ForallOp forall);
+
+/// Turns `forall` into a loop of the host, whose steps get the whole GPU.
+static void runOnHost(scf::ForallOp forall) {
+  forall.getBody()->walk([&](memref::AllocOp alloc) {
+    if (alloc->getParentOfType<scf::ForallOp>() != forall)
+      return;
+    OpBuilder b(alloc->getBlock()->getTerminator());
+    memref::DeallocOp::create(b, alloc.getLoc(), alloc);
+  });
+  SmallVector<scf::ForallOp> children = getChildForalls(forall);
+  turnIntoLoops(forall);
+  llvm::for_each(children, assignOutermost);
+}
+
+/// Builds the condition that launching the steps of each iteration takes less
+/// time than leaving most multiprocessors idle.
+static Value buildIsFewAndWide(IndexBuilder &b, scf::ForallOp forall) {
+  Value widest = b.constant(0);
+  auto measure = [&](ArrayRef<OpFoldResult> extents) {
+    Value elements = b.constant(1);
+    for (OpFoldResult extent : extents) {
+      auto value = dyn_cast<Value>(extent);
+      elements =
+          b.mul(elements, value && forall.isDefinedOutsideOfLoop(value)
+                              ? value
+                              : b.constant(getUpperBound(extent).value_or(1)));
+    }
+    widest = b.max(widest, elements);
+  };
+  forall.walk([&](FusionOp fusion) {
+    for (OpOperand &operand : fusion->getOpOperands())
+      if (isa<ShapedType>(operand.get().getType()))
+        measure(fusion.getMixedExtents(operand));
+  });
+  for (scf::ForallOp child : getChildForalls(forall))
+    measure(child.getMixedUpperBound());
+  Value few = b.min(b.div(widest, b.constant(kElementsPerLaunch)),
+                    b.constant(GpuTarget::of(forall).multiprocessors / 2));
+  return b.less(IterationSpace(b, forall).getCount(), few);
+}
+
+/// Hands the unmapped `forall` to the host, always or if its extents call for
+/// it at run time. Returns true if there is nothing left to map.
+static bool offerToHost(scf::ForallOp forall, const Demand &demand) {
+  bool holdsGrid =
+      llvm::any_of(getChildForalls(forall), [](scf::ForallOp child) {
+        return getMappedLevel(child) == Level::Block;
+      });
+  if ((!holdsGrid && demand.width < 2 * kElementsPerLaunch) ||
+      !canRunOnHost(forall))
+    return false;
+  IndexBuilder b(forall);
+  Value condition = holdsGrid ? nullptr : buildIsFewAndWide(b, forall);
+  if (!condition || matchPattern(condition, m_One())) {
+    runOnHost(forall);
+    return true;
+  }
+  if (matchPattern(condition, m_Zero()))
+    return false;
+  auto choice = scf::IfOp::create(b, condition, /*withElseRegion=*/true);
+  forall->moveBefore(choice.elseYield());
+  runOnHost(cast<scf::ForallOp>(choice.getThenBodyBuilder().clone(*forall)));
+  return false;
+}
+
 static void assignOutermost(scf::ForallOp forall) {
   if (forall->hasAttr(kThreadsAttrName))
     return;
@@ -432,6 +361,8 @@ static void assignOutermost(scf::ForallOp forall) {
   std::optional<Level> level = getMappedLevel(forall);
   if (!level) {
     Demand demand = getDemand(forall);
+    if (offerToHost(forall, demand))
+      return;
     level = std::min(demand.level,
                      demand.width < GpuTarget::kWarpSize ? Level::Thread
                      : demand.width <= kMaxWarpWidth     ? Level::Warp

@@ -1,5 +1,21 @@
 raddle_add_passes(Schedule)
 raddle_add_library(RaddleSchedule
   AssignMapping.cpp
+  Buffer.cpp
+  ElementEmitter.cpp
+  FlowBuilder.cpp
+  ForallNests.cpp
+  IndexAlgebra.cpp
+  LowerCopies.cpp
+  OffloadScalarCode.cpp
+  OperandTile.cpp
   Passes.cpp
+  Pointwise.cpp
+  Product.cpp
+  Reduction.cpp
+  RowLayout.cpp
+  ScalarMultiplier.cpp
+  ScheduleFusions.cpp
+  Team.cpp
+  TensorCoreMultiplier.cpp
   LINK RaddleAnalysis RaddleDialect RaddleSimplify)

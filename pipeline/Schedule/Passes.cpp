@@ -3,6 +3,7 @@
 #include "pipeline/Schedule/Passes.h"
 
 #include "mlir/Pass/PassManager.h"
+#include "pipeline/Simplify/Passes.h"
 
 using namespace mlir;
 
@@ -14,5 +15,9 @@ namespace raddle {
 void raddle::registerSchedulePasses() { registerRaddleSchedulePasses(); }
 
 void raddle::buildSchedulePipeline(OpPassManager &pm) {
+  pm.addPass(createLowerCopiesPass());
   pm.addPass(createAssignMappingPass());
+  pm.addPass(createOffloadScalarCodePass());
+  pm.addPass(createScheduleFusionsPass());
+  pm.addPass(createSimplifyPass());
 }

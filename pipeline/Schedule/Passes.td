@@ -21,4 +21,42 @@ def AssignMappingPass : Pass<"raddle-assign-mapping", "::mlir::ModuleOp"> {
     "::mlir::gpu::GPUDialect"];
 }
 
+def LowerCopiesPass : Pass<"raddle-lower-copies"> {
+  let summary = "Turn copies into fusions";
+  let description = [{
+    A `memref.copy` that is strided, or inside a forall, becomes a fusion that
+    yields its input. One between contiguous memrefs on the host is left to the
+    driver.
+  }];
+  let dependentDialects = [
+    "::mlir::arith::ArithDialect", "::raddle::RaddleDialect"];
+}
+
+def OffloadScalarCodePass : Pass<"raddle-offload-scalar-code"> {
+  let summary = "Run element-wise host code in a kernel";
+  let description = [{
+    Stores of single elements, and loops that load or store them and launch
+    nothing, run in order in one thread of the GPU.
+  }];
+  let dependentDialects = [
+    "::mlir::arith::ArithDialect", "::mlir::gpu::GPUDialect",
+    "::mlir::scf::SCFDialect", "::raddle::RaddleDialect"];
+}
+
+def ScheduleFusionsPass : Pass<"raddle-schedule-fusions"> {
+  let summary = "Turn each fusion into a nest of foralls";
+  let description = [{
+    A fusion on the host becomes a forall over blocks around one over threads.
+    One inside a user's forall is spread over the threads of that block or warp,
+    or runs in its one thread. The schedule follows from the most demanding op:
+    a contraction, a reduction, or neither.
+  }];
+  let dependentDialects = [
+    "::mlir::arith::ArithDialect", "::mlir::gpu::GPUDialect",
+    "::mlir::math::MathDialect", "::mlir::memref::MemRefDialect",
+    "::mlir::nvgpu::NVGPUDialect", "::mlir::NVVM::NVVMDialect",
+    "::mlir::scf::SCFDialect", "::mlir::ub::UBDialect",
+    "::mlir::vector::VectorDialect"];
+}
+
 #endif // RADDLE_PIPELINE_SCHEDULE_PASSES_TD

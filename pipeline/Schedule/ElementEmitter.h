@@ -1,0 +1,140 @@
+//===- ElementEmitter.h - Computes a fusion's elements ----------*- C++ -*-===//
+//
+// Every schedule decides which thread computes which elements, and leaves the
+// computing to this class. It walks a fusion's body backwards from a tensor to
+// the inputs, for a bundle of points at once and op by op, so that what the
+// points share is computed once and their loads become vectors.
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef RADDLE_PIPELINE_SCHEDULE_ELEMENTEMITTER_H
+#define RADDLE_PIPELINE_SCHEDULE_ELEMENTEMITTER_H
+
+#include "dialects/Raddle.h"
+#include "mlir/Dialect/Linalg/IR/Linalg.h"
+#include "mlir/IR/IRMapping.h"
+#include "pipeline/Schedule/Buffer.h"
+
+namespace raddle {
+
+/// An element of a tensor, or a point of an op's loops.
+struct Point {
+  Indices indices;
+  /// Which of the values given to `provide` its reductions have.
+  unsigned row = 0;
+};
+
+/// A value for each point of a bundle.
+using Lanes = llvm::SmallVector<mlir::Value, 4>;
+
+/// How a bundle of two points reads the inputs. Sizes are estimates, in bytes.
+struct Traffic {
+  /// The inputs in which the second point's element follows the first's.
+  double adjacentBytes = 0;
+  /// Those in which it lies somewhere else.
+  double scatteredBytes = 0;
+  /// The lanes that make a full vector of the largest adjacent input, or 0.
+  int64_t vectorWidth = 0;
+};
+
+class ElementEmitter {
+public:
+  /// `buffers` describes the fusion's inputs, then its outputs.
+  ElementEmitter(mlir::OpBuilder &builder, FusionOp fusion,
+                 llvm::ArrayRef<Buffer> buffers, Assumptions &assumptions);
+
+  mlir::OpBuilder &builder;
+  mlir::Location loc;
+  FusionOp fusion;
+  IndexAlgebra index;
+
+  const Indices &getExtents(mlir::Value tensor) const {
+    return extents.at(tensor);
+  }
+  Indices getLoopExtents(mlir::linalg::GenericOp op) const;
+  static Point applyMap(mlir::AffineMap map, const Point &point);
+
+  /// Returns elements of a tensor in the fusion's body.
+  Lanes evaluate(mlir::Value tensor, llvm::ArrayRef<Point> points);
+
+  /// Returns an operand's elements at points of its generic's loops.
+  Lanes evaluate(mlir::OpOperand &operand, llvm::ArrayRef<Point> points);
+
+  /// Runs the payload of `op` at points of its loops, and returns each result.
+  /// `known` has the values of the operands that are not to be evaluated.
+  llvm::SmallVector<Lanes>
+  evaluatePayload(mlir::linalg::GenericOp op, llvm::ArrayRef<Point> points,
+                  const llvm::SmallDenseMap<mlir::OpOperand *, Lanes> &known);
+
+  /// Gives `evaluate` a reduction's result, a value for each `Point::row`.
+  void provide(mlir::Value result, Lanes rows) {
+    provided[result] = std::move(rows);
+  }
+
+  /// Computes and stores `outputs` at the row-major positions that `points`
+  /// have in `space`. Reads all that it needs before it writes.
+  void store(llvm::ArrayRef<int64_t> outputs, llvm::ArrayRef<Point> points,
+             llvm::ArrayRef<LinearForm> space);
+
+  /// Where an element is stored, or else that it is zero.
+  struct Place {
+    mlir::Value flat;
+    LinearForm address;
+    mlir::Value isStored;
+  };
+  /// Finds an operand's element at a point of its generic's loops, if getting
+  /// it takes no arithmetic.
+  std::optional<Place> locate(mlir::OpOperand &operand, const Point &point);
+
+  /// Runs `emit` with another emitter, and drops the ops and the assumptions.
+  /// Returns the traffic of the bundles of two that it evaluated.
+  Traffic rehearse(llvm::function_ref<void(ElementEmitter &)> emit);
+
+  /// For a rehearsal: an index of which nothing is known.
+  LinearForm getUnknown();
+
+  /// For a rehearsal: two points in `extents` that are neighbours along `axis`,
+  /// the first of them where any vector may start.
+  llvm::SmallVector<Point, 0> getNeighbours(llvm::ArrayRef<LinearForm> extents,
+                                            size_t axis);
+
+private:
+  const Buffer &getOutput(int64_t output) {
+    return buffers[fusion.getInputs().size() + output];
+  }
+  Indices inferExtents(mlir::OpResult tensor);
+  Point getLoopPoint(mlir::OpResult result, const Point &point);
+  Point getSourcePoint(mlir::Operation *view, const Point &point);
+  mlir::Value isInsidePadding(mlir::tensor::PadOp pad, const Point &source);
+  std::optional<Place> locate(mlir::Value tensor, const Point &point);
+  ScopedMemo::Key getKey(mlir::Value tensor, const Point &point);
+
+  Lanes compute(mlir::Value tensor, llvm::ArrayRef<Point> points);
+  Lanes load(mlir::BlockArgument input, llvm::ArrayRef<Point> points);
+  Lanes computeGeneric(mlir::OpResult result, llvm::ArrayRef<Point> points);
+  Lanes computeConcat(mlir::tensor::ConcatOp concat, mlir::ValueRange pieces,
+                      llvm::ArrayRef<Point> points);
+  using Evaluator = llvm::function_ref<Lanes(llvm::ArrayRef<Point>)>;
+  Lanes choose(mlir::Type type, llvm::ArrayRef<Point> points,
+               llvm::function_ref<mlir::Value(const Point &)> getCondition,
+               Evaluator whenTrue, Evaluator whenFalse);
+  void cloneForLanes(mlir::Operation &op, llvm::ArrayRef<Point> points,
+                     llvm::MutableArrayRef<mlir::IRMapping> lanes);
+
+  llvm::ArrayRef<Buffer> described;
+  Assumptions &assumptions;
+  llvm::SmallVector<Buffer, 0> buffers;
+  llvm::DenseMap<mlir::Value, Indices> extents;
+  llvm::DenseMap<mlir::Value, Lanes> provided;
+  ScopedMemo elements;
+  /// The size of the input that set `traffic.vectorWidth`.
+  double largestAdjacent = 0;
+  Traffic traffic;
+};
+
+/// Guesses how many elements a shape has, for choosing between schedules.
+double estimateCount(llvm::ArrayRef<LinearForm> extents);
+
+} // namespace raddle
+
+#endif // RADDLE_PIPELINE_SCHEDULE_ELEMENTEMITTER_H

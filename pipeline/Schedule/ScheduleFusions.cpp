@@ -1,0 +1,216 @@
+//===- ScheduleFusions.cpp - Turn each fusion into a nest of foralls ------===//
+//
+// Needs:      fusions on memrefs, as Fuse makes them, and mapped foralls.
+// Guarantees: no fusion is left.
+//
+// A fusion on the host whose shapes or offsets are dynamic gets two versions if
+// that pays. The fast one has 32-bit indices, and assumes that the values which
+// decide its vectors' alignment are multiples of their width. The host checks
+// both, and else launches the one that assumes nothing.
+//
+//===----------------------------------------------------------------------===//
+
+#include "mlir/Dialect/Func/IR/FuncOps.h"
+#include "mlir/Dialect/GPU/IR/GPUDialect.h"
+#include "mlir/Dialect/LLVMIR/NVVMDialect.h"
+#include "mlir/Dialect/Math/IR/Math.h"
+#include "mlir/Dialect/MemRef/IR/MemRef.h"
+#include "mlir/Dialect/NVGPU/IR/NVGPUDialect.h"
+#include "mlir/Dialect/UB/IR/UBOps.h"
+#include "mlir/Dialect/Vector/IR/VectorOps.h"
+#include "mlir/IR/TypeUtilities.h"
+#include "pipeline/Analysis/Foralls.h"
+#include "pipeline/Schedule/Passes.h"
+#include "pipeline/Schedule/Schedules.h"
+
+namespace raddle {
+#define GEN_PASS_DEF_SCHEDULEFUSIONSPASS
+#include "pipeline/Schedule/Passes.h.inc"
+} // namespace raddle
+
+using namespace mlir;
+using namespace raddle;
+
+/// Tensors below this size have 32-bit indices, with room for tiles that reach
+/// past their end.
+static constexpr int64_t kNarrowLimit = (int64_t{1} << 31) - (1 << 24);
+
+namespace {
+
+class FusionScheduler {
+public:
+  explicit FusionScheduler(FusionOp fusion);
+
+  void run();
+
+private:
+  void countCopy();
+  Indices getSizes();
+  void emit(Assumptions &assumptions);
+  Value check(const Assumptions &assumptions, const Indices &sizes);
+
+  FusionOp fusion;
+  OpBuilder builder;
+  Location loc;
+  Assumptions nothing;
+  /// For what all versions share.
+  IndexAlgebra index;
+  SmallVector<Buffer, 0> buffers;
+  SmallVector<linalg::GenericOp> reductions;
+};
+
+} // namespace
+
+FusionScheduler::FusionScheduler(FusionOp fusion)
+    : fusion(fusion), builder(fusion), loc(fusion.getLoc()),
+      index(builder, loc, nothing) {
+  for (OpOperand &operand : fusion->getOpOperands()) {
+    if (!isa<MemRefType>(operand.get().getType()))
+      continue;
+    Indices extents;
+    for (OpFoldResult extent : fusion.getMixedExtents(operand))
+      extents.push_back(index.lift(extent));
+    buffers.push_back(Buffer::describe(builder, index, operand.get(), extents));
+  }
+  for (auto op : fusion.getOps<linalg::GenericOp>())
+    if (op.getNumReductionLoops() != 0)
+      reductions.push_back(op);
+}
+
+/// Counts a launch that only moves elements, and keeps their order, as a copy.
+void FusionScheduler::countCopy() {
+  if (llvm::any_of(fusion.getOps(),
+                   llvm::IsaPred<linalg::GenericOp, tensor::PadOp>))
+    return;
+  LinearForm bytes = 0;
+  for (OpOperand &output : fusion.getOutputsMutable()) {
+    Indices extents;
+    for (OpFoldResult extent : fusion.getMixedExtents(output))
+      extents.push_back(index.lift(extent));
+    bytes += index.product(extents) *
+             getElementBytes(getElementTypeOrSelf(output.get()));
+  }
+  CountCopyOp::create(builder, loc, index.toIndex(bytes));
+}
+
+/// Returns numbers that no index of the fusion exceeds.
+Indices FusionScheduler::getSizes() {
+  ElementEmitter shapes(builder, fusion, buffers, nothing);
+  Indices sizes;
+  auto add = [&](const LinearForm &size) {
+    if (!llvm::is_contained(sizes, size))
+      sizes.push_back(size);
+  };
+  // An empty tensor can still have a long axis.
+  auto addShape = [&](const Indices &extents) {
+    llvm::for_each(extents, add);
+    add(shapes.index.product(extents));
+  };
+  for (const Buffer &buffer : buffers)
+    add(buffer.size);
+  for (Operation &op : fusion.getOps())
+    for (Value tensor : op.getResults())
+      addShape(shapes.getExtents(tensor));
+  for (linalg::GenericOp op : reductions) {
+    SmallVector<unsigned> reduced;
+    op.getReductionDims(reduced);
+    Indices loops = shapes.getLoopExtents(op);
+    addShape(
+        llvm::map_to_vector<4>(reduced, [&](unsigned i) { return loops[i]; }));
+  }
+  return sizes;
+}
+
+void FusionScheduler::emit(Assumptions &assumptions) {
+  ElementEmitter emitter(builder, fusion, buffers, assumptions);
+  Team team(fusion, builder, emitter.index);
+  if (reductions.empty())
+    return schedulePointwise(emitter, team);
+
+  // Index arithmetic in a loop is always worth narrowing.
+  assumptions.areMissed |= !assumptions.isNarrow;
+  std::optional<Contraction> product = Contraction::match(reductions.front());
+  if (product && team.isGrid() && reductions.size() == 1 &&
+      !fusion.getUnreduced())
+    return scheduleContraction(emitter, team, *product);
+  scheduleReductions(emitter, team, reductions);
+}
+
+Value FusionScheduler::check(const Assumptions &assumptions,
+                             const Indices &sizes) {
+  Value holds = arith::ConstantIntOp::create(builder, loc, 1, 1);
+  auto require = [&](arith::CmpIPredicate predicate, Value value,
+                     int64_t other) {
+    Value comparison = arith::CmpIOp::create(builder, loc, predicate, value,
+                                             index.toIndex(other));
+    holds = builder.createOrFold<arith::AndIOp>(loc, comparison, holds);
+  };
+  for (const LinearForm &size : sizes)
+    require(arith::CmpIPredicate::ult, index.toIndex(index.lift(size)),
+            kNarrowLimit);
+  for (auto [value, factor] : assumptions.multiples)
+    require(
+        arith::CmpIPredicate::eq,
+        arith::AndIOp::create(builder, loc, value, index.toIndex(factor - 1)),
+        0);
+  return holds;
+}
+
+void FusionScheduler::run() {
+  bool isOnHost = getLevelAround(fusion) == Level::Host;
+  if (isOnHost)
+    countCopy();
+  Indices sizes = getSizes();
+  auto mayBeLarge = [](const LinearForm &size) {
+    return size.asConstant().value_or(kNarrowLimit) >= kNarrowLimit;
+  };
+  bool isSmall = llvm::none_of(sizes, mayBeLarge);
+  if (!isOnHost) {
+    Assumptions fixed{.isNarrow = isSmall};
+    return emit(fixed);
+  }
+
+  auto versions = scf::IfOp::create(builder, loc, index.lessThan(0, 0),
+                                    /*withElseRegion=*/true);
+  Assumptions general{.isNarrow = isSmall, .host = fusion->getParentRegion()};
+  builder.setInsertionPoint(versions.elseYield());
+  emit(general);
+  if (!general.areMissed)
+    return;
+
+  Assumptions fast{.isNarrow = true, .mayAssume = true, .host = general.host};
+  builder.setInsertionPoint(versions.thenYield());
+  emit(fast);
+  builder.setInsertionPoint(versions);
+  versions.getConditionMutable().assign(check(fast, sizes));
+}
+
+/// Refuses a fusion that Fuse and Bufferize would not have left.
+static LogicalResult checkSchedulable(FusionOp fusion) {
+  if (fusion.getOutputs().empty() ||
+      llvm::any_of(fusion->getOperandTypes(), llvm::IsaPred<TensorType>))
+    return fusion.emitError(
+        "only a fusion that writes memrefs can be scheduled");
+  for (Operation &op : fusion.getBody()->without_terminator())
+    if (!isa<linalg::GenericOp, tensor::CastOp, tensor::CollapseShapeOp,
+             tensor::ConcatOp, tensor::EmptyOp, tensor::ExpandShapeOp,
+             tensor::ExtractSliceOp, tensor::PadOp>(op))
+      return op.emitOpError("cannot be scheduled as part of a fusion");
+  return success();
+}
+
+namespace {
+struct ScheduleFusions
+    : raddle::impl::ScheduleFusionsPassBase<ScheduleFusions> {
+  void runOnOperation() override {
+    SmallVector<FusionOp> fusions;
+    getOperation()->walk([&](FusionOp fusion) { fusions.push_back(fusion); });
+    if (!llvm::all_of(llvm::map_range(fusions, checkSchedulable), succeeded))
+      return signalPassFailure();
+    for (FusionOp fusion : fusions) {
+      FusionScheduler(fusion).run();
+      fusion.erase();
+    }
+  }
+};
+} // namespace

@@ -1,0 +1,25 @@
+//===- Schedules.h - One schedule for each kind of fusion -------*- C++ -*-===//
+
+#ifndef RADDLE_PIPELINE_SCHEDULE_SCHEDULES_H
+#define RADDLE_PIPELINE_SCHEDULE_SCHEDULES_H
+
+#include "pipeline/Analysis/Contraction.h"
+#include "pipeline/Schedule/ElementEmitter.h"
+#include "pipeline/Schedule/Team.h"
+
+namespace raddle {
+
+/// For a fusion with no reduction.
+void schedulePointwise(ElementEmitter &emitter, Team &team);
+
+/// For any fusion with reductions, which are given in order.
+void scheduleReductions(ElementEmitter &emitter, Team &team,
+                        llvm::ArrayRef<mlir::linalg::GenericOp> reductions);
+
+/// For a fusion on the host whose one reduction is `contraction`.
+void scheduleContraction(ElementEmitter &emitter, Team &team,
+                         const Contraction &contraction);
+
+} // namespace raddle
+
+#endif // RADDLE_PIPELINE_SCHEDULE_SCHEDULES_H
