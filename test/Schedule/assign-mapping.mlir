@@ -126,3 +126,24 @@ func.func @blocks_in_blocks(%a: !mat) {
   } {mapping = [#gpu.block<y>]}
   return
 }
+
+// A few wide iterations are a loop of launches, and many are one launch.
+// CHECK-LABEL: func @few_and_wide
+// CHECK: scf.if
+// CHECK:   scf.for %
+// CHECK:     memref.alloc
+// CHECK:     scf.forall (%{{.*}}) in (4096)
+// CHECK:     memref.dealloc
+// CHECK: } else {
+// CHECK:   scf.forall (%{{.*}}) in (%
+// CHECK:     memref.alloc
+// CHECK-NOT: memref.dealloc
+func.func @few_and_wide(%n: index) {
+  scf.forall (%i) in (%n) {
+    %buffer = memref.alloc() : memref<1048576xindex>
+    scf.forall (%j) in (1048576) {
+      memref.store %i, %buffer[%j] : memref<1048576xindex>
+    }
+  }
+  return
+}
