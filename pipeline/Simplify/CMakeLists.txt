@@ -2,6 +2,7 @@ raddle_add_passes(Simplify)
 raddle_add_library(RaddleSimplify
   ControlFlow.cpp
   DeadCode.cpp
+  FoldFacts.cpp
   Passes.cpp
   Simplify.cpp
   LINK RaddleAnalysis RaddleDialect)
