@@ -103,7 +103,8 @@ static LogicalResult lowerTosa(func::FuncOp function) {
     return failure();
 
   bool refused = false;
-  for (Operation *op : llvm::reverse(findTosaOps(function)))
+  SmallVector<Operation *> left = findTosaOps(function);
+  for (Operation *op : llvm::reverse(left))
     if (isOpTriviallyDead(op))
       op->erase();
   for (Operation *op : findTosaOps(function)) {

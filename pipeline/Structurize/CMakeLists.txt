@@ -1,8 +1,15 @@
 raddle_add_passes(Structurize)
 raddle_add_library(RaddleStructurize
+  CountLoops.cpp
   EmitScopes.cpp
   LiftBranches.cpp
+  Loops.cpp
+  LoopsToForall.cpp
+  LoopsToReduction.cpp
+  ParallelizeLoops.cpp
   Passes.cpp
+  PrintFlowGraph.cpp
+  RotateLoops.cpp
   ScopeTree.cpp
   TidyBranches.cpp
   LINK RaddleAnalysis RaddleDialect RaddleSimplify)

@@ -103,7 +103,8 @@ SmallVector<Value> raddle::moveBodies(LoopNest nest, Operation *position,
   for (auto [depth, counter] : llvm::enumerate(counters)) {
     scf::ForOp loop = nest[depth];
     loop.getInductionVar().replaceAllUsesWith(counter);
-    ValueRange(loop.getRegionIterArgs()).replaceAllUsesWith(carried);
+    for (auto [argument, value] : llvm::zip(loop.getRegionIterArgs(), carried))
+      argument.replaceAllUsesWith(value);
     for (Operation &op :
          llvm::make_early_inc_range(loop.getBody()->without_terminator()))
       if (depth + 1 == nest.size() || &op != nest[depth + 1])

@@ -17,4 +17,7 @@ void raddle::registerStructurizePasses() { registerRaddleStructurizePasses(); }
 void raddle::buildStructurizePipeline(OpPassManager &pm) {
   pm.addPass(createLiftBranchesPass());
   pm.addPass(createSimplifyPass());
+  pm.addPass(createRotateLoopsPass());
+  pm.addPass(createCountLoopsPass());
+  pm.addPass(createParallelizeLoopsPass());
 }

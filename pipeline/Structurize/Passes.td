@@ -20,4 +20,51 @@ def LiftBranchesPass : Pass<"raddle-lift-branches"> {
     "::mlir::ub::UBDialect"];
 }
 
+def RotateLoopsPass : Pass<"raddle-rotate-loops"> {
+  let summary = "Move the test of an scf.while above the code that it guards";
+  let description = [{
+    Where the first region ends in an `scf.if` on the loop's own condition, one
+    arm moves to the second region and the other to after the loop.
+  }];
+  let dependentDialects = ["::mlir::arith::ArithDialect"];
+}
+
+def CountLoopsPass : Pass<"raddle-count-loops"> {
+  let summary = "Turn counted scf.while loops into scf.for";
+  let description = [{
+    Takes counters that go up or down, signed or unsigned, tested before or
+    after their step, at the top or the bottom. The counter's value after the
+    loop is computed from the bounds. An `scf.for` over an integer type is made
+    to count in `index`.
+  }];
+  let dependentDialects = [
+    "::mlir::arith::ArithDialect", "::mlir::cf::ControlFlowDialect",
+    "::mlir::ub::UBDialect"];
+}
+
+def ParallelizeLoopsPass : Pass<"raddle-parallelize-loops"> {
+  let summary = "Turn loops over elements into foralls and reductions";
+  let description = [{
+    A nest of `scf.for` that reads and writes one element at a time becomes an
+    `scf.forall` if each iteration keeps to its own elements, rows or columns,
+    and a `linalg.generic` if it only accumulates scalars.
+  }];
+  let dependentDialects = [
+    "::mlir::arith::ArithDialect", "::mlir::linalg::LinalgDialect",
+    "::mlir::tensor::TensorDialect"];
+}
+
+def PrintFlowGraphPass : Pass<"raddle-print-flow-graph", "::mlir::ModuleOp"> {
+  let summary = "Print each function's flow graph";
+  let description = [{
+    Writes to standard output one line for each program point: the op that
+    follows it, its immediate dominator, the forall whose iterations may be
+    there together, and the values that are live. Its edges follow, with the
+    values that they forward. `dot` writes the same graph for Graphviz.
+  }];
+  let options = [
+    Option<"dot", "dot", "bool", "false", "Write Graphviz's language">
+  ];
+}
+
 #endif // RADDLE_PIPELINE_STRUCTURIZE_PASSES_TD

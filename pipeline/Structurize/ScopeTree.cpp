@@ -73,7 +73,8 @@ unsigned ComponentFinder::visit(Node *node) {
     return known->second;
   stack.push_back(node);
   unsigned low = position;
-  for (Node *successor : llvm::reverse(getSuccessors(node)))
+  SmallVector<Node *> successors = getSuccessors(node);
+  for (Node *successor : llvm::reverse(successors))
     low = std::min(low, visit(successor));
   lowest[node] = low;
   if (low == position) {

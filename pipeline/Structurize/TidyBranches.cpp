@@ -247,7 +247,8 @@ void raddle::tidyBranches(Region &region) {
   Block *exit = mergeReturns(region);
   for (bool changed = true; changed;) {
     changed = false;
-    for (Block *block : llvm::reverse(getPostOrder(region))) {
+    SmallVector<Block *> blocks = getPostOrder(region);
+    for (Block *block : llvm::reverse(blocks)) {
       if (block == exit || block->isEntryBlock())
         continue;
       changed |= eraseTrivialArguments(block);
