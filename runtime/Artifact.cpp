@@ -117,6 +117,11 @@ Error Artifact::copy(std::string_view bytes) {
 Error Artifact::load() {
 
   std::string path = concat("/proc/self/fd/", file);
+  // Other code may have loaded a library by this path, and closed its file.
+  while (void *stale = dlopen(path.c_str(), RTLD_LAZY | RTLD_NOLOAD)) {
+    dlclose(stale);
+    path.insert(0, "/.");
+  }
   library = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
   void *symbol = library ? dlsym(library, abi::kDescriptionSymbol) : nullptr;
   if (!symbol)

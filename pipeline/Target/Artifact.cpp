@@ -55,10 +55,15 @@ private:
   /// Compiles the groups, and meanwhile the host code, which it returns.
   FailureOr<std::string> compileAll(MutableArrayRef<KernelGroup> groups);
 
+  /// What goes wrong here is no fault of any line of the program.
+  InFlightDiagnostic fail(StringRef message) {
+    return emitError(UnknownLoc::get(module.getContext()), message);
+  }
+
   template <typename T>
   FailureOr<T> check(llvm::Expected<T> result) {
     if (!result)
-      return emitError(module.getLoc(), llvm::toString(result.takeError()));
+      return fail(llvm::toString(result.takeError()));
     return std::move(*result);
   }
 
@@ -183,7 +188,7 @@ Emitter::compileAll(MutableArrayRef<KernelGroup> groups) {
   // One error is enough: a missing tool fails every group alike.
   for (StringRef error : errors)
     if (!error.empty())
-      return emitError(module.getLoc(), error);
+      return fail(error);
   return object;
 }
 

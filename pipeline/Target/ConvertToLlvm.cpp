@@ -29,6 +29,8 @@
 #include "pipeline/Target/Support.h"
 #include "llvm/BinaryFormat/Dwarf.h"
 
+#include <algorithm>
+
 using namespace mlir;
 using namespace raddle;
 
@@ -107,13 +109,17 @@ static LogicalResult convert(ModuleOp module) {
   return success();
 }
 
+/// ptxas ends a file's name at any quote, escaped or not.
+static LLVM::DIFileAttr getFile(FileLineColLoc position) {
+  std::string name = position.getFilename().str();
+  std::ranges::replace(name, '"', '\'');
+  return LLVM::DIFileAttr::get(position.getContext(), name, "");
+}
+
 /// Gives each op the innermost source position that it came from, within a
 /// scope that asks for `.loc` lines and no other debug information.
 static void addLineScopes(gpu::GPUModuleOp kernels) {
   MLIRContext *context = kernels.getContext();
-  auto getFile = [&](FileLineColLoc position) {
-    return LLVM::DIFileAttr::get(context, position.getFilename(), "");
-  };
   LLVM::DICompileUnitAttr unit;
   for (auto kernel : kernels.getOps<LLVM::LLVMFuncOp>()) {
     FileLineColLoc start;

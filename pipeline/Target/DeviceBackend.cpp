@@ -212,7 +212,7 @@ Expected<Cubin> raddle::assemble(StringRef ptx, StringRef chip) {
       /*SecondsToWait=*/0, /*MemoryLimit=*/0, &cause, &notStarted);
   if (notStarted)
     return createStringError(
-        "cannot run ptxas: " + cause +
+        "cannot run " + ptxas + ": " + cause +
         "; set RADDLE_PTXAS to the ptxas of a CUDA toolkit");
 
   Expected<std::string> text = log.read();
