@@ -6,6 +6,7 @@ raddle_add_library(RaddleMap
   OutlineKernels.cpp
   PlaceBarriers.cpp
   PlaceTemporaries.cpp
+  PlanMemory.cpp
   Temporaries.cpp
   Passes.cpp
   LINK RaddleAnalysis RaddleDialect RaddleSimplify)

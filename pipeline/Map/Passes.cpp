@@ -19,4 +19,5 @@ void raddle::buildMapPipeline(OpPassManager &pm) {
   pm.addPass(createPlaceBarriersPass());
   pm.addPass(createDistributeForallsPass());
   pm.addPass(createOutlineKernelsPass());
+  pm.addPass(createPlanMemoryPass());
 }

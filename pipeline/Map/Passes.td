@@ -75,4 +75,16 @@ def OutlineKernelsPass : Pass<"raddle-outline-kernels", "::mlir::ModuleOp"> {
     "::mlir::gpu::GPUDialect"];
 }
 
+def PlanMemoryPass : Pass<"raddle-plan-memory", "::mlir::ModuleOp"> {
+  let summary = "Put the temporaries of the host in one arena";
+  let description = [{
+    Replaces the allocations that are freed in their own block, in loops and
+    branches too, by views of one allocation, at offsets that are reused once a
+    temporary is dead. A dynamic size is computed ahead, as 0 where the code
+    will not be reached. A buffer whose size or reachability depends on a later
+    result, or that a loop carries, stays an allocation of its own.
+  }];
+  let dependentDialects = ["::mlir::arith::ArithDialect"];
+}
+
 #endif // RADDLE_PIPELINE_MAP_PASSES_TD
