@@ -82,6 +82,9 @@ using EntryCode = void (*)(Frame *);
 /// Every buffer that host code is given, or allocates, is aligned to this.
 inline constexpr uint64_t kAlignment = 16;
 
+/// No extent is larger, not even in an empty tensor. The compiler counts on it.
+inline constexpr int64_t kMaxExtent = int64_t(1) << 48;
+
 inline constexpr uint64_t kReadSlots = 256;
 
 /// The grid, the block and the dynamic shared bytes precede a launch's

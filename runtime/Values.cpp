@@ -2,6 +2,8 @@
 
 #include "runtime/Values.h"
 
+#include "runtime/Abi.h"
+
 #include <algorithm>
 #include <vector>
 
@@ -54,7 +56,7 @@ raddle::runtime::countBytes(uint64_t elementBytes,
   int64_t bytes = elementBytes;
   bool overflows = false, empty = false;
   for (int64_t extent : shape) {
-    if (extent < 0)
+    if (extent < 0 || extent > abi::kMaxExtent)
       return std::nullopt;
     empty |= extent == 0;
     overflows |= __builtin_mul_overflow(bytes, extent, &bytes);

@@ -17,7 +17,7 @@ inline std::span<const int64_t> getShape(const RaddleValue &value) {
   return {value.shape, isTensor(value) ? size_t(value.rank) : 0};
 }
 
-/// Returns nothing if an extent is negative or the size overflows.
+/// Returns nothing if an extent is out of range or the size overflows.
 std::optional<uint64_t> countBytes(uint64_t elementBytes,
                                    std::span<const int64_t> shape);
 

@@ -7,7 +7,7 @@
 #include "mlir/Dialect/GPU/IR/GPUDialect.h"
 #include "llvm/ADT/BitVector.h"
 
-namespace raddle {
+namespace raddle::target {
 
 /// How a kernel is launched. Its parameters are the `used` ones among the
 /// fields of its operands, then, if it has checks, the address of the status
@@ -27,6 +27,6 @@ mlir::LogicalResult
 lowerHost(mlir::func::FuncOp entry,
           const llvm::DenseMap<mlir::Operation *, KernelAbi> &launches);
 
-} // namespace raddle
+} // namespace raddle::target
 
 #endif // RADDLE_PIPELINE_TARGET_ABI_H

@@ -18,12 +18,14 @@
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/Dialect/NVGPU/IR/NVGPUDialect.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
+#include "pipeline/Analysis/Arena.h"
 #include "pipeline/Target/Buffers.h"
 #include "pipeline/Target/Passes.h"
 #include "pipeline/Target/Support.h"
 
 using namespace mlir;
 using namespace raddle;
+using namespace raddle::target;
 
 namespace raddle {
 #define GEN_PASS_DEF_ANNOTATEPARAMETERSPASS
@@ -33,7 +35,8 @@ namespace raddle {
 namespace {
 /// The memory that a host value may refer to.
 struct Origin {
-  /// An allocation, an argument or a constant. Null if unknown.
+  /// An allocation, a planned temporary, an argument or a constant. Null if
+  /// unknown.
   Value root;
   /// The bytes of the root, where `memref.view` has carved it up.
   int64_t begin = 0, end = INT64_MAX;
@@ -91,7 +94,8 @@ Origin OriginFinder::compute(Value buffer) {
 
   Operation *op = buffer.getDefiningOp();
   whole.neverWritten = isa<memref::GetGlobalOp>(op);
-  if (isa<memref::AllocOp, memref::AllocaOp, memref::GetGlobalOp>(op))
+  if (isa<memref::AllocOp, memref::AllocaOp, memref::GetGlobalOp>(op) ||
+      op->hasAttr(kTemporaryAttrName))
     return whole;
   Value viewed = getViewed(op);
   if (!viewed)

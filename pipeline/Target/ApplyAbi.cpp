@@ -19,6 +19,7 @@
 
 using namespace mlir;
 using namespace raddle;
+using namespace raddle::target;
 
 namespace raddle {
 #define GEN_PASS_DEF_APPLYABIPASS

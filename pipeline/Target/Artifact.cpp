@@ -29,6 +29,7 @@
 
 using namespace mlir;
 using namespace raddle;
+using namespace raddle::target;
 
 namespace {
 /// LLVM IR in a context of its own, which any one thread may work on.

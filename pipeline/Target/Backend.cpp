@@ -10,10 +10,11 @@
 #include "llvm/Support/Signals.h"
 
 using namespace llvm;
-using raddle::TemporaryFile;
+using raddle::target::TemporaryFile;
 
-Expected<std::string> raddle::emitCode(Module &module, TargetMachine &machine,
-                                       CodeGenFileType type) {
+Expected<std::string> raddle::target::emitCode(Module &module,
+                                               TargetMachine &machine,
+                                               CodeGenFileType type) {
   // LLVM's own handler would end the process on an error.
   std::string errors;
   module.getContext().setDiagnosticHandlerCallBack(

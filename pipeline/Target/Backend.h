@@ -17,7 +17,7 @@
 #include <memory>
 #include <string>
 
-namespace raddle {
+namespace raddle::target {
 
 /// Runs a back end on `module`, which it consumes.
 llvm::Expected<std::string> emitCode(llvm::Module &module,
@@ -74,6 +74,6 @@ public:
   std::string path;
 };
 
-} // namespace raddle
+} // namespace raddle::target
 
 #endif // RADDLE_PIPELINE_TARGET_BACKEND_H

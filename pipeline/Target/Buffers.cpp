@@ -15,8 +15,9 @@
 
 using namespace mlir;
 using namespace raddle;
+using namespace raddle::target;
 
-Type raddle::getStorageType(Type type) {
+Type target::getStorageType(Type type) {
   if (auto vector = dyn_cast<VectorType>(type))
     return vector.clone(getStorageType(vector.getElementType()));
   if (!type.isIntOrIndex())
@@ -26,14 +27,14 @@ Type raddle::getStorageType(Type type) {
                           std::max<unsigned>(8, llvm::PowerOf2Ceil(bits)));
 }
 
-int64_t raddle::getStorageBytes(Type type) {
+int64_t target::getStorageBytes(Type type) {
   if (auto vector = dyn_cast<VectorType>(type))
     return llvm::PowerOf2Ceil(vector.getNumElements()) *
            getStorageBytes(vector.getElementType());
   return getStorageType(type).getIntOrFloatBitWidth() / 8;
 }
 
-LLVM::LLVMPointerType raddle::getPointerType(MemRefType type) {
+LLVM::LLVMPointerType target::getPointerType(MemRefType type) {
   auto space = NVVM::NVVMMemorySpace::Generic;
   Attribute attr = type.getMemorySpace();
   if (auto number = dyn_cast_if_present<IntegerAttr>(attr))
@@ -48,7 +49,7 @@ LLVM::LLVMPointerType raddle::getPointerType(MemRefType type) {
                                     static_cast<unsigned>(space));
 }
 
-bool raddle::isWritable(func::FuncOp entry, unsigned argument) {
+bool target::isWritable(func::FuncOp entry, unsigned argument) {
   auto attr = entry.getArgAttrOfType<BoolAttr>(
       argument, bufferization::BufferizationDialect::kWritableAttrName);
   return attr && attr.getValue();
@@ -74,7 +75,7 @@ static Buffer makeBlank(MemRefType type) {
   return buffer;
 }
 
-SmallVector<Type> raddle::getFieldTypes(Type type) {
+SmallVector<Type> target::getFieldTypes(Type type) {
   auto memref = dyn_cast<MemRefType>(type);
   if (!memref)
     return {type};

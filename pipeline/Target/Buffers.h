@@ -18,7 +18,7 @@
 #include "mlir/IR/Builders.h"
 #include "mlir/IR/BuiltinTypes.h"
 
-namespace raddle {
+namespace raddle::target {
 
 /// Returns the LLVM type that holds `type` in memory: i8 for i1, and so on.
 mlir::Type getStorageType(mlir::Type type);
@@ -107,6 +107,6 @@ inline bool touchesMemRef(mlir::Operation *op) {
          llvm::any_of(op->getResults(), isMemRef);
 }
 
-} // namespace raddle
+} // namespace raddle::target
 
 #endif // RADDLE_PIPELINE_TARGET_BUFFERS_H

@@ -23,7 +23,7 @@ raddle_add_library(RaddleTarget
   NumberChecks.cpp
   Passes.cpp
   Support.cpp
-  LINK RaddleDialect)
+  LINK RaddleAnalysis RaddleDialect)
 target_link_libraries(RaddleTarget
   PRIVATE ${RADDLE_LLD_ELF} ${RADDLE_LLD_COMMON} ZLIB::ZLIB ${RADDLE_ZSTD})
 target_link_options(RaddleTarget PRIVATE LINKER:--exclude-libs,ALL)

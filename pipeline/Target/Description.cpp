@@ -18,9 +18,10 @@
 
 using namespace mlir;
 using namespace raddle;
+using namespace raddle::target;
 using llvm::Constant;
 
-std::optional<RaddleElementType> raddle::getRuntimeElement(Type element) {
+std::optional<RaddleElementType> target::getRuntimeElement(Type element) {
   if (element.isF16() || element.isBF16())
     return element.isF16() ? RADDLE_F16 : RADDLE_BF16;
   if (element.isF32() || element.isF64())
@@ -226,7 +227,7 @@ LogicalResult Writer::write(ArrayRef<KernelGroup> groups,
   return success();
 }
 
-LogicalResult raddle::describe(ModuleOp module, ArrayRef<KernelGroup> groups,
+LogicalResult target::describe(ModuleOp module, ArrayRef<KernelGroup> groups,
                                ArrayRef<std::string> imports,
                                llvm::Module &data) {
   return Writer(module, data).write(groups, imports);

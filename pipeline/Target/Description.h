@@ -11,7 +11,7 @@
 #include <optional>
 #include <string>
 
-namespace raddle {
+namespace raddle::target {
 
 /// Kernels that are compiled together, and load as one module.
 struct KernelGroup {
@@ -30,6 +30,6 @@ mlir::LogicalResult describe(mlir::ModuleOp module,
                              llvm::ArrayRef<std::string> imports,
                              llvm::Module &data);
 
-} // namespace raddle
+} // namespace raddle::target
 
 #endif // RADDLE_PIPELINE_TARGET_DESCRIPTION_H

@@ -18,6 +18,7 @@
 
 using namespace llvm;
 using namespace raddle;
+using namespace raddle::target;
 
 static std::string findPart(StringRef variable, const char *configured) {
   return sys::Process::GetEnv(variable).value_or(configured);
@@ -146,7 +147,7 @@ static void optimize(Module &module, TargetMachine &machine) {
 }
 
 Expected<std::unique_ptr<TargetMachine>>
-raddle::optimizeKernels(Module &module, StringRef chip) {
+target::optimizeKernels(Module &module, StringRef chip) {
   Expected<std::string> features = choosePtxVersion(module, chip);
   if (!features)
     return features.takeError();
@@ -192,7 +193,7 @@ static StringMap<KernelReport> parseReport(StringRef log) {
   return reports;
 }
 
-Expected<Cubin> raddle::assemble(StringRef ptx, StringRef chip) {
+Expected<Cubin> target::assemble(StringRef ptx, StringRef chip) {
   TemporaryFile input, output, log;
   if (Error error = input.create("ptx", ptx))
     return error;

@@ -22,6 +22,7 @@
 
 using namespace mlir;
 using namespace raddle;
+using namespace raddle::target;
 using arith::CmpFPredicate;
 using arith::CmpIPredicate;
 
@@ -49,7 +50,7 @@ private:
   Value raiseBySquaring(Value base, int64_t exponent);
   Value raiseInteger(Value base, Value exponent);
   Value truncate(Value wide, arith::RoundingMode mode);
-  Value isNormal(Value x);
+  Value classify(llvm::FPClassTest classes);
   void guardDivision(bool isSigned);
 
   Value integer(Type type, int64_t value) {
@@ -230,13 +231,10 @@ Value Expander::truncate(Value wide, arith::RoundingMode mode) {
   return make<arith::SelectOp>(outwards, outer, inner);
 }
 
-Value Expander::isNormal(Value x) {
-  auto type = cast<FloatType>(x.getType());
-  Value least = make<arith::ConstantFloatOp>(
-      type, APFloat::getSmallestNormalized(type.getFloatSemantics()));
-  return make<arith::AndIOp>(
-      make<arith::CmpFOp>(CmpFPredicate::OGE, make<math::AbsFOp>(x), least),
-      make<math::IsFiniteOp>(x));
+Value Expander::classify(llvm::FPClassTest classes) {
+  return mapElements([&](ValueRange operands) {
+    return make<LLVM::IsFPClass>(getI1Type(), operands[0], uint32_t(classes));
+  });
 }
 
 /// The processor traps on a zero divisor, and on the least integer over -1.
@@ -300,10 +298,8 @@ SmallVector<Value, 2> Expander::expand() {
             make<arith::MinimumFOp>(clamp.getValue(), clamp.getMax()),
             clamp.getMin())};
       })
-      .Case([&](math::IsNormalOp) {
-        return Values{
-            mapElements([&](ValueRange x) { return isNormal(x[0]); })};
-      })
+      .Case([&](math::IsInfOp) { return Values{classify(llvm::fcInf)}; })
+      .Case([&](math::IsNormalOp) { return Values{classify(llvm::fcNormal)}; })
       .Case([&](arith::AddUIExtendedOp add) {
         // Upstream's lowering fails on index.
         Value sum = make<arith::AddIOp>(add.getLhs(), add.getRhs());

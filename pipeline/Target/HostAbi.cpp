@@ -22,6 +22,7 @@
 
 using namespace mlir;
 using namespace raddle;
+using namespace raddle::target;
 namespace service = raddle::abi::service;
 
 namespace {
@@ -397,7 +398,7 @@ LogicalResult HostLowering::run() {
 }
 
 LogicalResult
-raddle::lowerHost(func::FuncOp entry,
+target::lowerHost(func::FuncOp entry,
                   const DenseMap<Operation *, KernelAbi> &launches) {
   return HostLowering(entry, launches).run();
 }

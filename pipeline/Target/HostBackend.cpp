@@ -22,8 +22,9 @@ LLD_HAS_DRIVER(elf)
 
 using namespace llvm;
 using namespace raddle;
+using namespace raddle::target;
 
-Expected<std::string> raddle::compileForHost(Module &module) {
+Expected<std::string> target::compileForHost(Module &module) {
   Triple triple(sys::getProcessTriple());
   static const Target *target = [&] {
     InitializeNativeTarget();
@@ -47,7 +48,7 @@ static Expected<std::unique_ptr<object::ObjectFile>> parse(StringRef bytes) {
 }
 
 Expected<std::vector<std::string>>
-raddle::findUndefinedSymbols(StringRef object) {
+target::findUndefinedSymbols(StringRef object) {
   Expected<std::unique_ptr<object::ObjectFile>> file = parse(object);
   if (!file)
     return file.takeError();
@@ -87,7 +88,7 @@ static Error seal(std::string &library) {
   return Error::success();
 }
 
-Expected<std::string> raddle::link(ArrayRef<StringRef> objects) {
+Expected<std::string> target::link(ArrayRef<StringRef> objects) {
   TemporaryFile output;
   if (Error error = output.create("so"))
     return error;

@@ -16,6 +16,7 @@
 
 using namespace mlir;
 using namespace raddle;
+using namespace raddle::target;
 
 namespace {
 class KernelLowering : BufferLowering {
@@ -257,7 +258,7 @@ FailureOr<KernelAbi> KernelLowering::run() {
   return abi;
 }
 
-FailureOr<KernelAbi> raddle::lowerKernel(gpu::GPUFuncOp kernel,
+FailureOr<KernelAbi> target::lowerKernel(gpu::GPUFuncOp kernel,
                                          SymbolTable &symbols) {
   return KernelLowering(kernel, symbols).run();
 }

@@ -15,6 +15,7 @@
 
 using namespace mlir;
 using namespace raddle;
+using namespace raddle::target;
 
 namespace raddle {
 #define GEN_PASS_DEF_LOWERCONTROLFLOWPASS

@@ -11,6 +11,7 @@
 
 using namespace mlir;
 using namespace raddle;
+using namespace raddle::target;
 
 namespace raddle {
 #define GEN_PASS_DEF_NUMBERCHECKSPASS

@@ -8,7 +8,7 @@
 
 using namespace mlir;
 
-raddle::Launches raddle::findLaunches(ModuleOp module) {
+raddle::target::Launches raddle::target::findLaunches(ModuleOp module) {
   Launches launches;
   for (auto kernels : module.getOps<gpu::GPUModuleOp>())
     for (auto kernel : kernels.getOps<gpu::GPUFuncOp>())
@@ -21,7 +21,7 @@ raddle::Launches raddle::findLaunches(ModuleOp module) {
   return launches;
 }
 
-std::string raddle::describeCheck(cf::AssertOp check) {
+std::string raddle::target::describeCheck(cf::AssertOp check) {
   auto position = check.getLoc()->findInstanceOf<FileLineColLoc>();
   if (!position)
     return check.getMsg().str();
@@ -30,8 +30,8 @@ std::string raddle::describeCheck(cf::AssertOp check) {
                        check.getMsg());
 }
 
-void raddle::applyOnce(ArrayRef<Operation *> ops,
-                       RewritePatternSet &&patterns) {
+void raddle::target::applyOnce(ArrayRef<Operation *> ops,
+                               RewritePatternSet &&patterns) {
   PatternRewriter rewriter(patterns.getContext());
   FrozenRewritePatternSet frozen(std::move(patterns));
   PatternApplicator applicator(frozen);
@@ -40,8 +40,8 @@ void raddle::applyOnce(ArrayRef<Operation *> ops,
     (void)applicator.matchAndRewrite(op, rewriter);
 }
 
-void raddle::branchOnFailure(cf::AssertOp check, Block *failure,
-                             ValueRange operands) {
+void raddle::target::branchOnFailure(cf::AssertOp check, Block *failure,
+                                     ValueRange operands) {
   Block *block = check->getBlock();
   Block *rest = block->splitBlock(check);
   auto builder = OpBuilder::atBlockEnd(block);

@@ -11,7 +11,7 @@
 
 #include <string>
 
-namespace raddle {
+namespace raddle::target {
 
 /// On the module: the entry's `name`, its `type` with unsigned integers
 /// restored, and which arguments are `writable`.
@@ -49,6 +49,6 @@ void applyOnce(llvm::ArrayRef<mlir::Operation *> ops,
 void branchOnFailure(mlir::cf::AssertOp check, mlir::Block *failure,
                      mlir::ValueRange operands);
 
-} // namespace raddle
+} // namespace raddle::target
 
 #endif // RADDLE_PIPELINE_TARGET_SUPPORT_H

@@ -74,7 +74,7 @@ TEST_F(Runtime, RefusesWrongArguments) {
   EXPECT_THAT(refusal([](auto &v) { v.data = nullptr; }), HasSubstr("no data"));
   EXPECT_THAT(refusal([](auto &v) { v.shape[0] = -1; }),
               HasSubstr("impossible shape -1"));
-  EXPECT_THAT(refusal([](auto &v) { v.shape[0] = INT64_MAX; }),
+  EXPECT_THAT(refusal([](auto &v) { v.shape[0] = (1ll << 48) + 1; }),
               HasSubstr("impossible shape"));
 }
 
