@@ -1,0 +1,83 @@
+//===- Command.h - What the subcommands share -------------------*- C++ -*-===//
+//
+// A subcommand is one file with one static object of a class derived from
+// Command, whose members are its options.
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef RADDLE_TOOLS_RADDLE_COMMAND_H
+#define RADDLE_TOOLS_RADDLE_COMMAND_H
+
+#include "pipeline/Pipeline.h"
+#include "pipeline/Target/Artifact.h"
+
+#include "mlir/IR/BuiltinOps.h"
+#include "mlir/IR/Diagnostics.h"
+#include "mlir/IR/MLIRContext.h"
+#include "mlir/IR/OwningOpRef.h"
+#include "llvm/Support/CommandLine.h"
+#include "llvm/Support/SourceMgr.h"
+
+#include <string>
+
+namespace raddle::tool {
+
+namespace cl = llvm::cl;
+
+/// Starts an error that belongs to no line of the program.
+mlir::InFlightDiagnostic fail(mlir::MLIRContext *context);
+
+/// A context whose diagnostics go to stderr.
+class Session {
+public:
+  Session();
+
+  mlir::MLIRContext *getContext() { return &context; }
+
+  /// Null after a diagnostic.
+  mlir::OwningOpRef<mlir::ModuleOp> parse(llvm::StringRef path);
+
+private:
+  mlir::MLIRContext context;
+  llvm::SourceMgr sources;
+  mlir::SourceMgrDiagnosticHandler printLocated;
+  mlir::ScopedDiagnosticHandler printUnlocated;
+};
+
+class Command : public cl::SubCommand {
+public:
+  Command(llvm::StringRef name, llvm::StringRef description)
+      : SubCommand(name, description) {}
+  virtual ~Command() = default;
+
+  /// Runs the command, once the options are parsed. Returns the exit status.
+  int main();
+
+protected:
+  /// What is wrong with the combination of options, or "".
+  virtual std::string findMisuse() const { return ""; }
+  virtual mlir::LogicalResult execute(Session &session) = 0;
+
+  /// Without --arch, the options are for the GPU that is present.
+  CompileOptions getCompileOptions() const;
+
+  cl::opt<std::string> path{cl::Positional, cl::Required, cl::sub(*this),
+                            cl::desc("PROGRAM")};
+  cl::opt<std::string> entry{
+      "entry", cl::sub(*this), cl::value_desc("NAME"),
+      cl::desc("The function to take (default: main, or the only public one)")};
+  cl::opt<std::string> arch{
+      "arch", cl::sub(*this), cl::value_desc("sm_80|sm_90"),
+      cl::desc("The GPU to compile for (default: the one present, or sm_90)")};
+};
+
+/// Runs every stage on `module`, and makes its artifact.
+mlir::FailureOr<Artifact> compile(mlir::ModuleOp module,
+                                  const CompileOptions &options);
+
+/// Prints a table with a row for each kernel.
+void printKernels(llvm::raw_ostream &os, const Artifact &artifact);
+
+} // namespace raddle::tool
+
+#endif // RADDLE_TOOLS_RADDLE_COMMAND_H
