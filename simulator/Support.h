@@ -41,6 +41,9 @@ struct Fault : std::runtime_error {
   CUresult code;
 };
 
+template <typename T, unsigned Size>
+using Vector __attribute__((ext_vector_type(Size))) = T;
+
 constexpr unsigned kWarpSize = 32;
 
 /// One bit for each lane of a warp.
@@ -54,6 +57,16 @@ template <typename Body>
 void forEachLane(Mask mask, Body body) {
   for (; mask; mask &= mask - 1)
     body(firstLane(mask));
+}
+
+/// The same, unrolled for a whole warp: for a short `body` on a hot path.
+template <typename Body>
+void forEachLaneUnrolled(Mask mask, Body body) {
+  if (mask != kAllLanes)
+    return forEachLane(mask, body);
+#pragma clang loop unroll_count(8)
+  for (unsigned lane = 0; lane < kWarpSize; ++lane)
+    body(lane);
 }
 
 template <typename Test>

@@ -49,8 +49,8 @@ static void copyAsync(Warp &warp, const Instruction &instruction, Mask mask) {
   resolve(warp, read, from);
   resolve(warp, write, to);
 
-  forEachLane(whole,
-              [&](unsigned lane) { std::memcpy(to[lane], from[lane], Width); });
+  forEachLaneUnrolled(
+      whole, [&](unsigned lane) { std::memcpy(to[lane], from[lane], Width); });
   forEachLane(mask & ~whole,
               [&](unsigned lane) { std::memset(to[lane], 0, Width); });
   forEachLane(partial, [&](unsigned lane) {

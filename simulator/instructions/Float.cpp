@@ -180,6 +180,7 @@ void decodeFloatNeg(Decoder &decoder) {
   decodeArithmetic<1>(decoder, [](auto x) { return -x; });
 }
 
+namespace {
 /// -0 is below +0. A NaN wins if `PropagatesNan`, and otherwise loses.
 template <bool IsMax, bool PropagatesNan>
 struct Extreme {
@@ -193,6 +194,7 @@ struct Extreme {
     return a != a ? b : unlessBIsNan;
   }
 };
+} // namespace
 
 template <bool IsMax>
 static void decodeExtreme(Decoder &decoder) {

@@ -62,6 +62,25 @@ static void decodeByType(Decoder &decoder) {
   (isInteger(decoder.peekType()) ? DecodeInteger : DecodeFloat)(decoder);
 }
 
+/// The forms for two 16-bit integers in a register, or else `Decode`.
+template <typename Function, void (&Decode)(Decoder &)>
+static void decodePairsOr(Decoder &decoder) {
+  if (decoder.peekType() != Type::U16x2 && decoder.peekType() != Type::S16x2)
+    return Decode(decoder);
+  auto make = []<typename T>() {
+    return uniformHandler<uint32_t, 2>([](uint32_t a, uint32_t b) {
+      auto half = [&](unsigned shift) -> uint32_t {
+        return static_cast<uint16_t>(Function()(T(a >> shift), T(b >> shift)));
+      };
+      return half(0) | half(16) << 16;
+    });
+  };
+  const Type type = decoder.takeType();
+  decoder.emitPlain(type == Type::S16x2 ? make.template operator()<int16_t>()
+                                        : make.template operator()<uint16_t>(),
+                    type, {type, type});
+}
+
 /// Emits `result` = a + b, or a - b, with the carry flag as the modifiers say.
 template <bool Subtracts>
 static void emitSum(Decoder &decoder, Type type, Slot a, Slot b,
@@ -208,11 +227,29 @@ static void decodeAbs(Decoder &decoder) {
   decodeTyped<1>(decoder, [](auto x) { return x < 0 ? -x : x; });
 }
 
+static void decodeSad(Decoder &decoder) {
+  const Type type = decoder.takeType();
+  const Handler run = forInteger(type, []<typename T>() {
+    return uniformHandler<T, 3>(
+        [](T a, T b, T sum) { return sum + (a < b ? b - a : a - b); });
+  });
+  decoder.emitPlain(run, type, {type, type, type});
+}
+
+namespace {
+template <bool IsMax>
+struct Extreme {
+  template <typename T>
+  T operator()(T a, T b) const {
+    return (a < b) == IsMax ? b : a;
+  }
+};
+} // namespace
+
 template <bool IsMax>
 static void decodeExtreme(Decoder &decoder) {
   const Type type = decoder.peekType();
-  decodeTyped<2>(decoder,
-                 [](auto a, auto b) { return (a < b) == IsMax ? b : a; });
+  decodeTyped<2>(decoder, Extreme<IsMax>());
   if (!decoder.take("relu"))
     return;
   const Slot result = decoder.result(0, type);
@@ -372,20 +409,26 @@ static void decodeDot(Decoder &decoder) {
 
 Rules integerRules() {
   return {
-      {"add", decodeByType<decodeSum<false, false>, decodeFloatAdd>},
+      {"add",
+       decodePairsOr<std::plus<>,
+                     decodeByType<decodeSum<false, false>, decodeFloatAdd>>},
       {"sub", decodeByType<decodeSum<true, false>, decodeFloatSub>},
       {"mul", decodeByType<decodeMul, decodeFloatMul>},
       {"mad", decodeByType<decodeMad<false>, decodeFloatFma>},
       {"div", decodeByType<decodeDiv, decodeFloatDiv>},
       {"abs", decodeByType<decodeAbs, decodeFloatAbs>},
       {"neg", decodeByType<decodeWrapping<1, std::negate<>>, decodeFloatNeg>},
-      {"min", decodeByType<decodeExtreme<false>, decodeFloatMin>},
-      {"max", decodeByType<decodeExtreme<true>, decodeFloatMax>},
+      {"min",
+       decodePairsOr<Extreme<false>,
+                     decodeByType<decodeExtreme<false>, decodeFloatMin>>},
+      {"max", decodePairsOr<Extreme<true>,
+                            decodeByType<decodeExtreme<true>, decodeFloatMax>>},
       {"addc", decodeSum<false, true>},
       {"subc", decodeSum<true, true>},
       {"madc", decodeMad<true>},
       {"mul24", decodeMul24},
       {"rem", decodeRem},
+      {"sad", decodeSad},
       {"dp4a", decodeDot<4>},
       {"dp2a", decodeDot<2>},
       {"and", decodeWrapping<2, std::bit_and<>>},

@@ -32,7 +32,7 @@ static void load(Warp &warp, const Instruction &instruction, Mask mask) {
   std::array<Stored<T> *, Count> rows;
   for (unsigned index = 0; index < Count; ++index)
     rows[index] = warp.row<Stored<T>>(instruction.operands[index]).data();
-  forEachLane(mask, [&](unsigned lane) {
+  forEachLaneUnrolled(mask, [&](unsigned lane) {
     const auto values = loadAs<std::array<T, Count>>(hosts[lane]);
     for (unsigned index = 0; index < Count; ++index)
       rows[index][lane] = toRow(values[index]);
@@ -68,7 +68,7 @@ static void store(Warp &warp, const Instruction &instruction, Mask mask) {
     warp.ordering.beforeStrongWrite(instruction.semantics);
     std::atomic_thread_fence(std::memory_order_release);
   }
-  forEachLane(mask, [&](unsigned lane) {
+  forEachLaneUnrolled(mask, [&](unsigned lane) {
     std::memcpy(hosts[lane], &payload[lane], sizeof payload[lane]);
   });
 }

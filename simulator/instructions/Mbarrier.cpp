@@ -149,7 +149,7 @@ template <bool ByParity>
 static void test(Warp &warp, const Instruction &instruction, Mask mask) {
   forEachMbarrier<useMbarrier>(
       warp, instruction, Access::Kind::Read, mask,
-      [&](const Mbarrier &mbarrier, Mask lanes) {
+      [&](Mbarrier &mbarrier, Mask lanes) {
         const Slot asked = instruction.operands[1];
         const Mask passed =
             lanes & lanesWhere([&](unsigned lane) {
@@ -157,8 +157,11 @@ static void test(Warp &warp, const Instruction &instruction, Mask mask) {
                          ? (warp.row(asked)[lane] ^ mbarrier.phase) & 1
                          : warp.row<uint64_t>(asked)[lane] < mbarrier.phase;
             });
-        if (passed)
+        if (passed) {
           warp.ordering.acquire(mbarrier.completed);
+          if (warp.kernel.usesAsyncProxy)
+            mbarrier.copiesSeen = mbarrier.completed[mbarrier.agent];
+        }
         if (passed != lanes)
           warp.notePoll(firstLane(lanes & ~passed));
         warp.writePredicate(instruction.operands[0], passed, lanes);

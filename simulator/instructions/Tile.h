@@ -26,9 +26,6 @@
 
 namespace raddle::sim {
 
-template <typename T, unsigned Size>
-using Vector __attribute__((ext_vector_type(Size))) = T;
-
 constexpr unsigned kTileRows = 8, kTileRowBytes = 16;
 
 using Tile = std::array<Vector<uint16_t, 8>, kTileRows>;

@@ -15,7 +15,7 @@
 
 #include <cuda.h>
 
-#include <bit>
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <string>
@@ -169,6 +169,24 @@ static void noteProgress(Warp &warp, const Access &access, const Region &region,
   }
 }
 
+/// Adds to the footprint, and tells whether the race detector needs to look.
+static bool noteSectors(Warp &warp, const Access &access, const Region &region,
+                        const Sectors &sectors) {
+  Allocation &allocation = *region.allocation;
+  if (access.kind != Access::Kind::Write)
+    sectors.insertInto(allocation.read);
+  if (access.kind != Access::Kind::Read)
+    sectors.insertInto(allocation.written);
+  if (!region.shadow || access.kind != Access::Kind::Read)
+    return region.shadow;
+  if (sectors.meets(allocation.written))
+    warp.cluster.keepRecording(warp.currentPc());
+  if (!warp.cluster.recordsRead(warp.currentPc()))
+    return false;
+  sectors.insertInto(allocation.recorded);
+  return true;
+}
+
 void resolve(Warp &warp, const Access &access, Lanes<std::byte *> &hosts) {
   // Nearly always, all lanes hit one region and this makes one trip.
   for (Mask left = access.lanes; left;) {
@@ -181,7 +199,12 @@ void resolve(Warp &warp, const Access &access, Lanes<std::byte *> &hosts) {
     const uint64_t alignment = access.width - 1;
     const uint64_t starts =
         region.size > alignment ? region.size - alignment : 0;
-    Mask hits = lanesWhere([&](unsigned lane) {
+    // An offset is out of range if it, or the room after it, is negative.
+    uint64_t strays = 0;
+    for (unsigned lane = 0; lane < kWarpSize; ++lane)
+      strays |= ((offsets[lane] | (starts - 1 - offsets[lane])) >> 63) |
+                (access.addresses[lane] & alignment);
+    Mask hits = !strays ? kAllLanes : lanesWhere([&](unsigned lane) {
       return offsets[lane] < starts && !(access.addresses[lane] & alignment);
     });
     if (access.sizes)
@@ -210,11 +233,16 @@ void resolve(Warp &warp, const Access &access, Lanes<std::byte *> &hosts) {
 
     noteProgress(warp, access, region, first);
     Tally &tally = warp.cluster.tally;
-    if (region.allocation)
-      countGlobalRequest(tally, *region.allocation, access, hits, offsets);
-    else if (region.space == Space::Shared && access.counted)
+    bool watched = region.shadow;
+    if (region.allocation) {
+      Sectors sectors;
+      countGlobalRequest(tally, *region.allocation, access, hits, offsets,
+                         sectors);
+      watched = noteSectors(warp, access, region, sectors);
+    } else if (region.space == Space::Shared && access.counted) {
       countSharedRequest(tally, access.width, hits, offsets);
-    if (region.shadow)
+    }
+    if (watched)
       checkRaces(warp, access, {region.space, *region.shadow, region.data},
                  hits, offsets);
   }
@@ -229,11 +257,19 @@ std::byte *resolveRun(Warp &warp, const Access &access, uint64_t bytes) {
     reportBadAddress(warp, access, region, lane, bytes);
   noteProgress(warp, access, region, lane);
   if (region.allocation)
-    countGlobalRun(warp.cluster.tally, *region.allocation, access, offset,
-                   bytes);
-  if (region.shadow)
-    checkRaces(warp, access, {region.space, *region.shadow, region.data},
-               offset, bytes);
+    countGlobalRun(warp.cluster.tally, *region.allocation, access, bytes);
+  for (uint64_t done = 0; done < bytes; done += Sectors::kMaxRunBytes) {
+    const uint64_t part = std::min(bytes - done, Sectors::kMaxRunBytes);
+    bool watched = region.shadow;
+    if (region.allocation) {
+      Sectors sectors;
+      sectors.assign(offset + done, part);
+      watched = noteSectors(warp, access, region, sectors);
+    }
+    if (watched)
+      checkRaces(warp, access, {region.space, *region.shadow, region.data},
+                 offset + done, part);
+  }
   return region.data + offset;
 }
 

@@ -136,6 +136,22 @@ void waitForCluster(Warp &warp) {
   warp.sleep();
 }
 
+/// Shared memory goes to another block once the last warp has ended.
+static void checkCopiesHaveEnded(Warp &warp, unsigned lane) {
+  if (warp.lastBulkRead > warp.ordering.doneUpTo(Engine::Bulk))
+    warp.fault(CUDA_ERROR_LAUNCH_FAILED, lane,
+               "the warp ends while its bulk copy may still read shared "
+               "memory: cp.async.bulk.wait_group is missing");
+  if (warp.block.liveWarps > 1)
+    return;
+  for (const auto &[address, mbarrier] : warp.block.mbarriers)
+    if (mbarrier.released[mbarrier.agent] > mbarrier.copiesSeen)
+      warp.fault(CUDA_ERROR_LAUNCH_FAILED, lane,
+                 "the block ends while a bulk copy may still write to its "
+                 "shared memory: no thread waits for the mbarrier at offset ",
+                 address - kSharedBase);
+}
+
 void endLanes(Warp &warp, Mask lanes, bool byExit) {
   Block &block = warp.block;
   Cluster &cluster = warp.cluster;
@@ -145,11 +161,9 @@ void endLanes(Warp &warp, Mask lanes, bool byExit) {
     warp.exited |= lanes;
   if (warp.live)
     return;
-  if (!warp.exited && cluster.launch.settings.checks &&
-      warp.lastBulkRead > warp.ordering.doneUpTo(Engine::Bulk))
-    warp.fault(CUDA_ERROR_LAUNCH_FAILED, firstLane(lanes),
-               "the warp ends while its bulk copy may still read shared "
-               "memory: cp.async.bulk.wait_group is missing");
+  if (!warp.exited && !block.exitedWarps && warp.kernel.usesAsyncProxy &&
+      cluster.launch.settings.checks)
+    checkCopiesHaveEnded(warp, firstLane(lanes));
 
   --block.liveWarps;
   --cluster.liveWarps;

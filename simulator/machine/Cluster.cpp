@@ -25,7 +25,8 @@ constexpr unsigned kRoundsPerTurn = 1024;
 Cluster::Cluster(Launch &launch)
     : launch(launch),
       timeline(launch.releases, launch.warpsPerBlock * launch.blocksPerCluster,
-               launch.blocksPerCluster, launch.kernel.usesAsyncProxy) {
+               launch.blocksPerCluster, launch.kernel.usesAsyncProxy),
+      patience(launch.kernel.code.size(), kPatience) {
   for (unsigned rank = 0; rank < launch.blocksPerCluster; ++rank) {
     Block &block = blocks.emplace_back();
     block.rank = rank;

@@ -35,6 +35,8 @@ struct Mbarrier {
   int64_t count = 0, pending = 0, pendingBytes = 0;
   unsigned agent = 0;
   Clock released, completed;
+  /// Up to when some thread has seen that the copies have landed.
+  Time copiesSeen = 0;
 };
 
 struct Block {
@@ -69,6 +71,16 @@ public:
   /// Reports that no thread of the launch will get any further.
   [[noreturn]] void reportDeadlock() const;
 
+  /// Most loads read what the kernel never writes, and recording them is most
+  /// of the race detector's work. So a load of global memory goes unrecorded
+  /// once it has run kPatience times with no write to what it read, until it
+  /// reads a sector that has been written.
+  bool recordsRead(uint32_t pc) {
+    uint32_t &left = patience[pc];
+    return left && left--;
+  }
+  void keepRecording(uint32_t pc) { patience[pc] = ~uint32_t{0}; }
+
   Launch &launch;
   Random random{0};
   Timeline timeline;
@@ -88,6 +100,8 @@ public:
   std::array<Allocation *, 64> recent{};
 
 private:
+  static constexpr uint32_t kPatience = 1024;
+  std::vector<uint32_t> patience; ///< By pc.
   std::vector<Warp *> schedule;
 };
 

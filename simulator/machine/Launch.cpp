@@ -34,6 +34,8 @@ namespace raddle::sim {
 /// Reads of a larger allocation are recorded only once it has been written, so
 /// that a model's weights cost no shadow memory.
 constexpr uint64_t kAlwaysWatchedBytes = 1 << 20;
+/// A large grid is shuffled in runs of neighbours, for the host's caches.
+constexpr uint64_t kLeastRuns = 64, kLongestRun = 64;
 /// The schedule is random, so one return to a state proves nothing.
 constexpr unsigned kRepeatsOfDeadlock = 32;
 
@@ -67,11 +69,13 @@ Launch::Launch(const Kernel &kernel, const LaunchShape &shape,
                   shape.grid[2] / shape.cluster[2]},
       parameters(std::move(parameters)), memory(memory) {
   Random random(settings.seed);
-  const uint64_t count = volume(clusterGrid);
-  first = random.next() % count;
+  runLength =
+      std::clamp<uint64_t>(volume(clusterGrid) / kLeastRuns, 1, kLongestRun);
+  runs = volume(clusterGrid) / runLength;
+  first = random.next() % runs;
   do
-    stride = random.next() % count;
-  while (std::gcd(stride, count) != 1);
+    stride = random.next() % runs;
+  while (std::gcd(stride, runs) != 1);
 }
 
 Launch::~Launch() = default;
@@ -102,6 +106,7 @@ Allocation *Launch::touch(uint64_t address) {
   if (!allocation->touched) {
     allocation->read.cover(allocation->size);
     allocation->written.cover(allocation->size);
+    allocation->recorded.cover(allocation->size);
     touched.push_back(allocation);
     allocation->touched = true;
   }
@@ -125,9 +130,10 @@ void Launch::run(Tally &tally) {
   for (const auto &cluster : clusters)
     tally += cluster->tally;
   for (Allocation *allocation : touched) {
-    Shadow *used = allocation->watched ? &allocation->shadow : nullptr;
+    Shadow *shadow = allocation->watched ? &allocation->shadow : nullptr;
+    allocation->recorded.drain(shadow);
     const uint64_t sectors =
-        allocation->read.drain(used) + allocation->written.drain(used);
+        allocation->read.drain(nullptr) + allocation->written.drain(shadow);
     if (allocation->kind != Allocation::Kind::Constant)
       tally.sectors += sectors;
     allocation->touched = allocation->watched = false;
@@ -191,7 +197,10 @@ Cluster *Launch::nextCluster(Cluster *spare) {
   const uint64_t turn = started++;
   if (turn >= count)
     return nextCluster(nullptr);
-  spare->restart((static_cast<__uint128_t>(turn) * stride + first) % count);
+  const __uint128_t run = turn / runLength;
+  spare->restart(run < runs ? (run * stride + first) % runs * runLength +
+                                  turn % runLength
+                            : turn);
   return spare;
 }
 

@@ -90,8 +90,8 @@ private:
   Cluster *nextCluster(Cluster *spare);
   uint64_t progress() const;
 
-  // Clusters start in the order i * stride + first, modulo their number.
-  uint64_t stride = 1, first = 0;
+  // The runs of clusters start in the order (i * stride + first) % runs.
+  uint64_t runs = 1, runLength = 1, stride = 1, first = 0;
   std::atomic<uint64_t> started = 0;
 
   std::mutex mutex; ///< Guards all below.

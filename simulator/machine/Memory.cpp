@@ -21,15 +21,23 @@ constexpr uint64_t kGapBytes = 1 << 20;
 /// What cuMemAlloc promises. An allocation is aligned to no more.
 constexpr uint64_t kAlignment = 256;
 
+void SectorSet::cover(uint64_t bytes) {
+  usedPages.resize(bytes / (kPageWords * kWordSectors * kSectorBytes) + 1);
+  words.resize(usedPages.size() * kPageWords);
+}
+
 uint64_t SectorSet::drain(Shadow *shadow) {
-  constexpr uint64_t kWordBytes = 64 * kSectorBytes;
+  constexpr uint64_t kWordBytes = kWordSectors * kSectorBytes;
   uint64_t count = 0;
-  for (size_t index = 0; index < words.size(); ++index) {
-    if (!words[index])
+  for (size_t page = 0; page < usedPages.size(); ++page) {
+    if (!std::exchange(usedPages[page], false))
       continue;
-    count += std::popcount(std::exchange(words[index], 0));
-    if (shadow)
-      shadow->forget(index * kWordBytes, kWordBytes);
+    for (size_t index = page * kPageWords; index < (page + 1) * kPageWords;
+         ++index) {
+      if (words[index] && shadow)
+        shadow->forget(index * kWordBytes, kWordBytes);
+      count += std::popcount(std::exchange(words[index], 0));
+    }
   }
   return count;
 }

@@ -20,26 +20,33 @@ constexpr uint64_t kSectorBytes = 32;
 /// A set of the sectors of one allocation, which threads may add to at once.
 class SectorSet {
 public:
-  void cover(uint64_t bytes) { words.resize(bytes / kSectorBytes / 64 + 2); }
+  /// How many sectors one word of the set stands for.
+  static constexpr uint64_t kWordSectors = 64;
 
-  void insert(uint64_t first, uint64_t last) {
-    for (uint64_t index = first / 64; index <= last / 64; ++index) {
-      uint64_t bits = ~uint64_t{0};
-      if (index == first / 64)
-        bits <<= first % 64;
-      if (index == last / 64)
-        bits &= ~uint64_t{0} >> (63 - last % 64);
-      const std::atomic_ref word(words[index]);
-      if (bits & ~word.load(std::memory_order_relaxed))
-        word.fetch_or(bits, std::memory_order_relaxed);
-    }
+  void cover(uint64_t bytes);
+
+  uint64_t word(uint64_t index) {
+    return std::atomic_ref(words[index]).load(std::memory_order_relaxed);
+  }
+
+  void insert(uint64_t index, uint64_t bits) {
+    const uint64_t old = word(index);
+    if (!(bits & ~old))
+      return;
+    std::atomic_ref(words[index]).fetch_or(bits, std::memory_order_relaxed);
+    if (!old)
+      std::atomic_ref(usedPages[index / kPageWords])
+          .store(true, std::memory_order_relaxed);
   }
 
   /// Empties the set and any `shadow`'s record of it. Returns its former size.
   uint64_t drain(Shadow *shadow);
 
 private:
+  /// A small launch must not pay for all of a large allocation.
+  static constexpr uint64_t kPageWords = 64;
   std::vector<uint64_t> words;
+  std::vector<uint8_t> usedPages;
 };
 
 struct Allocation {
@@ -54,6 +61,7 @@ struct Allocation {
   std::atomic<bool> touched = false;
   std::atomic<bool> watched = false; ///< Whether `shadow` is in use.
   SectorSet read, written;
+  SectorSet recorded; ///< The sectors with reads in `shadow`.
   Shadow shadow;
 };
 

@@ -42,8 +42,9 @@ constexpr unsigned kEngines = 4;
 
 /// The fields of a Stamp, from the most significant on.
 struct StampFields {
-  static constexpr unsigned kStrongShift = 27, kLaneShift = 28,
+  static constexpr unsigned kStrongShift = 26, kLaneShift = 28,
                             kAgentShift = 33, kClusterShift = 44;
+  static constexpr Stamp kStrongWrite = Stamp{1} << 27;
   static constexpr Time kMaxTime = (1 << kStrongShift) - 1;
   /// Clusters are numbered from 1, and wrap around.
   static constexpr uint64_t kClusters = (1 << 20) - 1;
@@ -51,6 +52,7 @@ struct StampFields {
   uint32_t cluster() const { return stamp >> kClusterShift; }
   unsigned agent() const { return stamp >> kAgentShift & 0x7ff; }
   unsigned lane() const { return stamp >> kLaneShift & 31; }
+  bool isStrongWrite() const { return stamp & kStrongWrite; }
   bool strong() const { return stamp >> kStrongShift & 1; }
   Time time() const { return stamp & kMaxTime; }
 

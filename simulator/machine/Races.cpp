@@ -15,10 +15,12 @@
 #include <cuda.h>
 
 #include <algorithm>
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
 #include <limits>
+#include <span>
 #include <string>
 
 namespace raddle::sim {
@@ -32,59 +34,82 @@ public:
         stamp(ordering.stamp(memory.space == Space::Shared
                                  ? access.agent
                                  : ordering.agent(Engine::Thread),
-                             access.semantics.strong)),
+                             access.semantics.strong) |
+              (access.semantics.strong && access.kind != Access::Kind::Read
+                   ? StampFields::kStrongWrite
+                   : 0)),
         pc(warp.currentPc()),
         needsFence(access.async && memory.space == Space::Shared) {}
 
-  [[gnu::always_inline]] void read(unsigned lane, uint64_t offset,
-                                   unsigned width) {
+  /// For a read or a strong write.
+  [[gnu::always_inline]] void share(unsigned lane, uint64_t offset,
+                                    unsigned width) {
     const Stamp own = stamp | Stamp{lane} << StampFields::kLaneShift;
-    memory.shadow.visit(offset, width, /*overwrites=*/false, [&](Cell &cell) {
-      checkLastWrite(cell, lane, offset);
-      // Of the reads that may still go on, keep the one that is least likely to
-      // be ordered before a later write: that of the most distant thread.
-      const Stamp last = cell.stamp(Cell::LastRead);
-      if (distance(last, own) && !ordering.surelyFollows({last})) {
-        const Stamp other = cell.stamp(Cell::OtherRead);
-        if (distance(last, own) >= distance(other, own) ||
-            ordering.surelyFollows({other}))
-          cell.set(Cell::OtherRead, last, cell.pc(Cell::LastRead));
-      }
-      cell.set(Cell::LastRead, own, pc);
-    });
+    for (Cell &cell : memory.shadow.cells(offset, width)) {
+      check(cell, Cell::Write, lane, offset);
+      const Stamp last = cell.stamp(Cell::Latest);
+      const Stamp other = cell.stamp(Cell::Other);
+      if ((last | other | own) & StampFields::kStrongWrite) [[unlikely]]
+        for (const Cell::Entry entry : {Cell::Latest, Cell::Other})
+          if (const Stamp earlier = cell.stamp(entry);
+              (earlier | own) & StampFields::kStrongWrite)
+            checkClosely({earlier}, cell, entry, lane, offset);
+      if (outranks(last, other, own))
+        cell.set(Cell::Other, last, cell.pc(Cell::Latest));
+      cell.set(Cell::Latest, own, pc);
+    }
   }
 
   [[gnu::always_inline]] void write(unsigned lane, uint64_t offset,
                                     unsigned width) {
-    const Stamp own = stamp | Stamp{lane} << StampFields::kLaneShift;
-    memory.shadow.visit(offset, width, /*overwrites=*/true, [&](Cell &cell) {
-      checkLastWrite(cell, lane, offset);
-      for (const Cell::Entry read : {Cell::LastRead, Cell::OtherRead}) {
-        const Stamp earlier = cell.stamp(read);
-        if (!ordering.surelyFollows({earlier}))
-          checkClosely({earlier}, cell, read, lane, offset);
-        cell.set(read, 0, 0);
-      }
-      cell.set(Cell::Write, own, pc);
-    });
+    std::span<Cell> cells = memory.shadow.cells(offset, width);
+    for (Cell &cell : cells) {
+      check(cell, Cell::Write, lane, offset);
+      check(cell, Cell::Latest, lane, offset);
+      check(cell, Cell::Other, lane, offset);
+    }
+    if (width == Shadow::kChunkBytes)
+      cells = {&memory.shadow.merge(offset), 1};
+    for (Cell &cell : cells) {
+      cell.set(Cell::Latest, 0, 0);
+      cell.set(Cell::Other, 0, 0);
+      cell.set(Cell::Write, stamp | Stamp{lane} << StampFields::kLaneShift, pc);
+    }
   }
 
 private:
-  /// 0 for one thread, 1 for lanes of a warp, 2 for warps, 3 for clusters.
-  static unsigned distance(Stamp a, Stamp b) {
-    return ((a ^ b) >> StampFields::kLaneShift != 0) +
-           ((a ^ b) >> StampFields::kAgentShift != 0) +
-           ((a ^ b) >> StampFields::kClusterShift != 0);
+  /// Whether the access `last` is more worth keeping than `other`, beside
+  /// `own`. The more distant a thread is, the less likely it is to be ordered
+  /// before a later write.
+  [[gnu::always_inline]] bool outranks(Stamp last, Stamp other,
+                                       Stamp own) const {
+    if ((last ^ own) >> StampFields::kClusterShift)
+      return last;
+    if ((other ^ own) >> StampFields::kClusterShift && other)
+      return false;
+    if ((last ^ own) >> StampFields::kAgentShift)
+      return true;
+    return (last ^ own) >> StampFields::kLaneShift &&
+           (!((other ^ own) >> StampFields::kAgentShift) ||
+            ordering.surelyFollows({other}));
   }
 
-  [[gnu::always_inline]] void checkLastWrite(Cell &cell, unsigned lane,
-                                             uint64_t offset) {
-    const StampFields earlier{cell.stamp(Cell::Write)};
-    if (!ordering.surelyFollows(earlier))
-      checkClosely(earlier, cell, Cell::Write, lane, offset);
-    if (needsFence && !ordering.isFenced(earlier))
-      report("missing fence.proxy.async", earlier, cell, Cell::Write, lane,
-             offset);
+  /// Neighbouring cells were mostly accessed by one instruction of one warp, so
+  /// it pays to remember the last stamp that was over for all lanes.
+  [[gnu::always_inline]] void check(Cell &cell, Cell::Entry entry,
+                                    unsigned lane, uint64_t offset) {
+    constexpr Stamp kLane = Stamp{kWarpSize - 1} << StampFields::kLaneShift;
+    const Stamp earlier = cell.stamp(entry);
+    if ((earlier & ~kLane) == harmless[entry]) [[likely]]
+      return;
+    if (entry != Cell::Write && earlier && memory.space == Space::Global)
+      warp.cluster.keepRecording(cell.pc(entry));
+    if (ordering.surelyFollows({earlier}))
+      harmless[entry] = earlier & ~kLane;
+    else
+      checkClosely({earlier}, cell, entry, lane, offset);
+    if (entry == Cell::Write && needsFence && !ordering.isFenced({earlier}))
+      report("missing fence.proxy.async", {earlier}, cell, entry, lane, offset);
   }
 
   void checkClosely(StampFields earlier, Cell &cell, Cell::Entry entry,
@@ -102,9 +127,14 @@ private:
   const Stamp stamp;
   const uint16_t pc;
   const bool needsFence;
+  std::array<Stamp, 3> harmless{}; ///< By Cell::Entry.
 };
 
 } // namespace
+
+static bool isPlainWrite(const Access &access) {
+  return access.kind != Access::Kind::Read && !access.semantics.strong;
+}
 
 void RaceCheck::checkClosely(StampFields earlier, Cell &cell, Cell::Entry entry,
                              unsigned lane, uint64_t offset) {
@@ -161,7 +191,8 @@ void RaceCheck::report(const char *problem, StampFields earlier, Cell &cell,
           ? concat("shared memory at offset ", offset)
           : "global memory at " +
                 warp.cluster.launch.memory.locate(access.addresses[lane]),
-      " is not ordered after the ", entry == Cell::Write ? "write" : "read",
+      " is not ordered after the ",
+      entry == Cell::Write || earlier.isStrongWrite() ? "write" : "read",
       " by ", describeMaker(earlier),
       pcIsWhole ? ", " + warp.kernel.describe(code[cell.pc(entry)]) : "");
 }
@@ -170,21 +201,21 @@ void checkRaces(Warp &warp, const Access &access, const WatchedMemory &memory,
                 Mask lanes, const Lanes<uint64_t> &offsets) {
   RaceCheck check(warp, access, memory);
   const unsigned width = access.width;
-  if (access.kind != Access::Kind::Read) {
-    forEachLane(
-        lanes, [&](unsigned lane) { check.write(lane, offsets[lane], width); });
-  } else if (access.sizes) {
-    forEachLane(lanes, [&](unsigned lane) {
-      check.read(lane, offsets[lane], (*access.sizes)[lane]);
-    });
-  } else {
-    // A cell keeps two readers, so of a run of lanes with one address, the two
-    // ends stand for all.
-    const Mask repeats = lanes & lanes << 1 & lanesWhere([&](unsigned lane) {
-                           return offsets[lane] == offsets[lane ? lane - 1 : 0];
-                         });
-    forEachLane(lanes & ~(repeats & repeats >> 1),
-                [&](unsigned lane) { check.read(lane, offsets[lane], width); });
+  if (isPlainWrite(access)) {
+    for (; lanes; lanes &= lanes - 1)
+      check.write(firstLane(lanes), offsets[firstLane(lanes)], width);
+    return;
+  }
+  const Lanes<uint32_t> *sizes = access.sizes;
+  if (!sizes) {
+    // A cell keeps two such accesses, so of a run of lanes with one address,
+    // the two ends stand for all.
+    const Mask repeats = lanes & lanes << 1 & lanesLikePrevious(offsets);
+    lanes &= ~(repeats & repeats >> 1);
+  }
+  for (; lanes; lanes &= lanes - 1) {
+    const unsigned lane = firstLane(lanes);
+    check.share(lane, offsets[lane], sizes ? (*sizes)[lane] : width);
   }
 }
 
@@ -195,8 +226,8 @@ void checkRaces(Warp &warp, const Access &access, const WatchedMemory &memory,
   for (const uint64_t end = offset + bytes; offset < end;) {
     const uint64_t next =
         std::min(end, alignUp(offset + 1, Shadow::kChunkBytes));
-    if (access.kind == Access::Kind::Read)
-      check.read(lane, offset, next - offset);
+    if (!isPlainWrite(access))
+      check.share(lane, offset, next - offset);
     else
       check.write(lane, offset, next - offset);
     offset = next;

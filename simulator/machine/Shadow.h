@@ -1,6 +1,7 @@
 //===- Shadow.h - The latest accesses to a stretch of memory --------------===//
 //
-// A Cell remembers the last write and two reads of the bytes that it covers.
+// A Cell remembers the last plain write of the bytes that it covers, and two of
+// the accesses since, which may go on side by side: reads and strong writes.
 // It covers a chunk of 16 bytes until a narrower access comes; then the chunk
 // is split into granules as wide as the kernel's narrowest write. No write
 // covers only a part of a granule, so two accesses that meet in a cell, one of
@@ -22,9 +23,9 @@
 #include <cstddef>
 #include <cstdint>
 #include <cstdlib>
-#include <cstring>
 #include <memory>
 #include <new>
+#include <span>
 
 namespace raddle::sim {
 
@@ -52,7 +53,7 @@ using Stamp = uint64_t;
 
 class Cell {
 public:
-  enum Entry : uint8_t { Write, LastRead, OtherRead };
+  enum Entry : uint8_t { Write, Latest, Other };
 
   Stamp stamp(Entry entry) {
     return std::atomic_ref(stamps[entry]).load(std::memory_order_acquire);
@@ -92,44 +93,43 @@ public:
   void forget(uint64_t offset, uint64_t bytes) {
     const uint64_t first = offset / kChunkBytes;
     if (first < chunkCount)
-      std::fill_n(&chunks[first],
-                  std::min(bytes / kChunkBytes + 1, chunkCount - first),
-                  Cell());
+      std::fill_n(
+          &chunks[first],
+          std::min((bytes + kChunkBytes - 1) / kChunkBytes, chunkCount - first),
+          Cell());
   }
 
-  /// Calls `visit` on the cells of `width` bytes that lie within one chunk.
-  /// `overwrites` tells that it leaves them all alike.
-  template <typename Visit>
-  void visit(uint64_t offset, unsigned width, bool overwrites, Visit visit) {
+  /// The cells of `width` bytes that lie within one chunk.
+  [[gnu::always_inline]] std::span<Cell> cells(uint64_t offset,
+                                               unsigned width) {
     Cell &chunk = chunks[offset / kChunkBytes];
     const Stamp write = chunk.stamp(Cell::Write);
     if (write != kSplit) {
       if (width == kChunkBytes || 1U << shift == kChunkBytes)
-        return visit(chunk);
+        return {&chunk, 1};
       split(offset / kChunkBytes, write);
     }
-    const uint64_t last = (offset + width - 1) >> shift;
-    for (uint64_t index = offset >> shift; index <= last; ++index)
-      visit(granules[index]);
-    if (overwrites && width == kChunkBytes)
-      copy(granules[last], granules[last].stamp(Cell::Write), chunk);
+    return {&granules[offset >> shift],
+            &granules[((offset + width - 1) >> shift) + 1]};
   }
+
+  /// The one cell of the chunk at `offset`, which a write covers whole.
+  Cell &merge(uint64_t offset) { return chunks[offset / kChunkBytes]; }
 
 private:
   /// In place of a chunk's write, says that its granules hold the record.
   static constexpr Stamp kSplit = ~Stamp{0};
 
-  static void copy(Cell &from, Stamp write, Cell &to) {
-    for (const Cell::Entry read : {Cell::LastRead, Cell::OtherRead})
-      to.set(read, from.stamp(read), from.pc(read));
-    to.set(Cell::Write, write, from.pc(Cell::Write));
-  }
-
-  void split(uint64_t chunk, Stamp write) {
+  void split(uint64_t index, Stamp write) {
+    Cell &chunk = chunks[index];
     const unsigned count = kChunkBytes >> shift;
-    for (unsigned index = 0; index < count; ++index)
-      copy(chunks[chunk], write, granules[chunk * count + index]);
-    chunks[chunk].set(Cell::Write, kSplit, 0);
+    for (const Cell::Entry entry : {Cell::Write, Cell::Latest, Cell::Other}) {
+      const Stamp stamp = entry == Cell::Write ? write : chunk.stamp(entry);
+      const uint16_t pc = chunk.pc(entry);
+      for (Cell &granule : std::span(&granules[index * count], count))
+        granule.set(entry, stamp, pc);
+    }
+    chunk.set(Cell::Write, kSplit, 0);
   }
 
   Buffer<Cell> chunks, granules;

@@ -15,12 +15,34 @@
 
 namespace raddle::sim {
 
-static void insertSectors(Allocation &allocation, const Access &access,
-                          uint64_t first, uint64_t last) {
-  if (access.kind != Access::Kind::Write)
-    allocation.read.insert(first, last);
-  if (access.kind != Access::Kind::Read)
-    allocation.written.insert(first, last);
+void Sectors::assign(uint64_t offset, uint64_t bytes) {
+  constexpr uint64_t kBits = SectorSet::kWordSectors;
+  const uint64_t first = offset / kSectorBytes;
+  const uint64_t last = (offset + bytes - 1) / kSectorBytes;
+  count = 0;
+  for (uint64_t index = first / kBits; index <= last / kBits; ++index)
+    words[count++] = {index, ~uint64_t{0}};
+  words[0].bits <<= first % kBits;
+  words[count - 1].bits &= ~uint64_t{0} >> (kBits - 1 - last % kBits);
+}
+
+uint64_t Sectors::size() const {
+  uint64_t sum = 0;
+#pragma clang loop vectorize(disable) unroll(disable)
+  for (const Word &word : std::span(words).first(count))
+    sum += std::popcount(word.bits);
+  return sum;
+}
+
+bool Sectors::meets(SectorSet &set) const {
+  return std::ranges::any_of(std::span(words).first(count), [&](Word word) {
+    return set.word(word.index) & word.bits;
+  });
+}
+
+void Sectors::insertInto(SectorSet &set) const {
+  for (const Word &word : std::span(words).first(count))
+    set.insert(word.index, word.bits);
 }
 
 /// Whether the request goes into `coalescing` and `access_bytes`. Atomics and
@@ -30,65 +52,65 @@ static bool isRated(const Allocation &allocation, const Access &access) {
          (!access.semantics.strong || access.kind == Access::Kind::Write);
 }
 
-void countGlobalRequest(Tally &tally, Allocation &allocation,
+/// Finds the sectors of scattered lanes, and gives their distinct bytes.
+static uint64_t gatherSectors(const Access &access, Mask lanes,
+                              const Lanes<uint64_t> &offsets,
+                              Sectors &sectors) {
+  // Aligned pieces of one width are apart or start together. Sort them by
+  // start, and then by size.
+  constexpr unsigned kSizes = 32;
+  Lanes<uint64_t> storage;
+  unsigned count = 0;
+  forEachLane(lanes, [&](unsigned lane) {
+    storage[count++] = offsets[lane] * kSizes +
+                       (access.sizes ? (*access.sizes)[lane] : access.width);
+  });
+  const auto pieces = std::span(storage).first(count);
+  if (!std::ranges::is_sorted(pieces))
+    std::ranges::sort(pieces);
+  uint64_t distinct = 0, end = 0;
+  for (const uint64_t piece : pieces) {
+    const uint64_t offset = piece / kSizes, size = piece % kSizes;
+    distinct += offset + size - std::max(offset, end);
+    end = offset + size;
+    sectors.add(offset / kSectorBytes);
+  }
+  return distinct;
+}
+
+void countGlobalRequest(Tally &tally, const Allocation &allocation,
                         const Access &access, Mask lanes,
-                        const Lanes<uint64_t> &offsets) {
+                        const Lanes<uint64_t> &offsets, Sectors &sectors) {
   const uint64_t width = access.width, start = offsets[firstLane(lanes)];
-  uint64_t moved = std::popcount(lanes) * width, asked = 0, sectors = 0;
+  uint64_t moved = std::popcount(lanes) * width, asked = 0;
   uint64_t gaps = 0, spread = 0;
   for (unsigned lane = 0; lane < kWarpSize; ++lane) {
-    gaps |= offsets[lane] - start - lane * access.width;
+    gaps |= offsets[lane] - start - lane * width;
     spread |= offsets[lane] - start;
   }
-
   if (!access.sizes && (!spread || (!gaps && lanes == kAllLanes))) {
     asked = spread ? moved : width;
-    const uint64_t last = (start + asked - 1) / kSectorBytes;
-    sectors = last - start / kSectorBytes + 1;
-    insertSectors(allocation, access, start / kSectorBytes, last);
+    sectors.assign(start, asked);
   } else {
-    // Aligned pieces of one width are apart or start together. Sort them by
-    // start, and then by size.
-    constexpr unsigned kSizes = 32;
-    Lanes<uint64_t> storage;
-    unsigned count = 0;
-    moved = 0;
-    forEachLane(lanes, [&](unsigned lane) {
-      const uint64_t size = access.sizes ? (*access.sizes)[lane] : width;
-      storage[count++] = offsets[lane] * kSizes + size;
-      moved += size;
-    });
-    const auto pieces = std::span(storage).first(count);
-    if (!std::ranges::is_sorted(pieces))
-      std::ranges::sort(pieces);
-    uint64_t end = 0, lastSector = ~uint64_t{0};
-    for (const uint64_t piece : pieces) {
-      const uint64_t offset = piece / kSizes, size = piece % kSizes;
-      asked += offset + size - std::max(offset, end);
-      end = offset + size;
-      if (offset / kSectorBytes == lastSector)
-        continue;
-      lastSector = offset / kSectorBytes;
-      ++sectors;
-      insertSectors(allocation, access, lastSector, lastSector);
-    }
+    asked = gatherSectors(access, lanes, offsets, sectors);
   }
+  if (access.sizes)
+    forEachLane(lanes,
+                [&](unsigned lane) { moved -= width - (*access.sizes)[lane]; });
 
   if (allocation.kind == Allocation::Kind::Host)
     tally.mappedBytes += asked;
   if (!isRated(allocation, access))
     return;
   tally.askedBytes += asked;
-  tally.touchedSectors += sectors;
+  tally.touchedSectors += sectors.size();
   tally.movedBytes += moved;
   tally.weightedWidths += moved * width;
 }
 
-void countGlobalRun(Tally &tally, Allocation &allocation, const Access &access,
-                    uint64_t offset, uint64_t bytes) {
+void countGlobalRun(Tally &tally, const Allocation &allocation,
+                    const Access &access, uint64_t bytes) {
   constexpr uint64_t kBulkWidth = 16;
-  insertSectors(allocation, access, offset / kSectorBytes,
-                (offset + bytes - 1) / kSectorBytes);
   if (allocation.kind == Allocation::Kind::Host)
     tally.mappedBytes += bytes;
   if (!isRated(allocation, access))
@@ -98,45 +120,51 @@ void countGlobalRun(Tally &tally, Allocation &allocation, const Access &access,
   tally.weightedWidths += bytes * kBulkWidth;
 }
 
-/// The wavefronts of one phase. A unit is a lane's share of the banks, of which
-/// `unitsPerRow` go across.
-static unsigned countWavefronts(const Lanes<uint32_t> &units, Mask lanes,
-                                unsigned unitsPerRow) {
-  // Most phases are free of conflicts, and those need no search.
-  Lanes<uint32_t> taken;
-  bool conflicts = false;
-  forEachLane(lanes, [&](unsigned lane) {
-    taken[units[lane] & (unitsPerRow - 1)] = units[lane];
-  });
-  forEachLane(lanes, [&](unsigned lane) {
-    conflicts |= taken[units[lane] & (unitsPerRow - 1)] != units[lane];
-  });
-  if (!conflicts)
-    return 1;
-
+/// The extra wavefronts of lanes that need `units` in `banks`. A bank here is
+/// as wide as a lane's access, and each phase has its own.
+static unsigned countConflicts(const Lanes<uint32_t> &units,
+                               const Lanes<uint32_t> &banks, Mask lanes,
+                               unsigned phaseLanes) {
   Lanes<uint8_t> depths{};
   while (lanes) {
-    const uint32_t unit = units[firstLane(lanes)];
-    ++depths[unit & (unitsPerRow - 1)];
-    lanes &= ~lanesWhere([&](unsigned lane) { return units[lane] == unit; });
+    const unsigned first = firstLane(lanes);
+    ++depths[banks[first]];
+    lanes &= ~lanesWhere([&](unsigned lane) {
+      return !((units[lane] ^ units[first]) | (banks[lane] ^ banks[first]));
+    });
   }
-  return std::ranges::max(depths);
+  unsigned extra = 0;
+  for (size_t first = 0; first < kWarpSize; first += phaseLanes)
+    extra +=
+        std::max<unsigned>(
+            1, std::ranges::max(std::span(depths).subspan(first, phaseLanes))) -
+        1;
+  return extra;
 }
 
 void countSharedRequest(Tally &tally, unsigned width, Mask lanes,
                         const Lanes<uint64_t> &offsets) {
   const unsigned shift = std::countr_zero(std::max(width, 4U));
   const unsigned phaseLanes = 128 >> shift;
-  Lanes<uint32_t> units;
-  for (unsigned lane = 0; lane < kWarpSize; ++lane)
-    units[lane] = static_cast<uint32_t>(offsets[lane]) >> shift;
+  Mask phaseStarts = 0;
   for (unsigned first = 0; first < kWarpSize; first += phaseLanes) {
-    const Mask phase = lanes & kAllLanes >> (kWarpSize - phaseLanes) << first;
-    if (!phase)
-      continue;
-    ++tally.fewestWavefronts;
-    tally.extraWavefronts += countWavefronts(units, phase, phaseLanes) - 1;
+    phaseStarts |= Mask{1} << first;
+    tally.fewestWavefronts += lanes >> first << (kWarpSize - phaseLanes) != 0;
   }
+  Lanes<uint32_t> units, banks;
+  for (unsigned lane = 0; lane < kWarpSize; ++lane) {
+    units[lane] = static_cast<uint32_t>(offsets[lane]) >> shift;
+    banks[lane] = (lane & -phaseLanes) | (units[lane] & (phaseLanes - 1));
+  }
+
+  // Most requests give each lane a bank of its own, or its neighbour's unit.
+  lanes &= ~(lanes << 1 & lanesLikePrevious(units) & ~phaseStarts);
+  Mask used = 0;
+#pragma clang loop vectorize(enable) unroll(disable)
+  for (unsigned lane = 0; lane < kWarpSize; ++lane)
+    used |= (lanes >> lane & 1) << banks[lane];
+  if (std::popcount(used) != std::popcount(lanes))
+    tally.extraWavefronts += countConflicts(units, banks, lanes, phaseLanes);
 }
 
 } // namespace raddle::sim

@@ -238,8 +238,8 @@ void Warp::writePredicate(Slot slot, Mask holds, Mask mask) {
 
 template <typename T>
 static void blendLanes(Lanes<T> &row, const Lanes<T> &values, Mask mask) {
-  using Values = T __attribute__((ext_vector_type(kWarpSize)));
-  using Bits = bool __attribute__((ext_vector_type(kWarpSize)));
+  using Values = Vector<T, kWarpSize>;
+  using Bits = Vector<bool, kWarpSize>;
   Values old, fresh;
   std::memcpy(&old, &row, sizeof old);
   std::memcpy(&fresh, &values, sizeof fresh);

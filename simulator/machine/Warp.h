@@ -25,6 +25,7 @@
 #include <cstring>
 #include <span>
 #include <string>
+#include <utility>
 #include <vector>
 
 namespace raddle::sim {
@@ -35,6 +36,19 @@ class Cluster;
 /// One value for each lane.
 template <typename T>
 using Lanes = std::array<T, kWarpSize>;
+
+/// The lanes whose value is that of the lane before.
+template <typename T>
+Mask lanesLikePrevious(const Lanes<T> &values) {
+  Vector<T, kWarpSize> own;
+  std::memcpy(&own, &values, sizeof own);
+  const auto compare = [&]<size_t... Lane>(std::index_sequence<Lane...>) {
+    return std::bit_cast<Mask>(__builtin_convertvector(
+        own == __builtin_shufflevector(own, own, 0, Lane...),
+        Vector<bool, kWarpSize>));
+  };
+  return compare(std::make_index_sequence<kWarpSize - 1>()) & ~Mask{1};
+}
 
 class Warp {
 public:
@@ -70,11 +84,10 @@ public:
 
   /// The lanes in which a predicate holds.
   Mask predicate(Slot slot) {
-    using Words = int32_t __attribute__((ext_vector_type(kWarpSize)));
-    using Bits = bool __attribute__((ext_vector_type(kWarpSize)));
-    Words words;
+    Vector<int32_t, kWarpSize> words;
     std::memcpy(&words, &registers[slot], sizeof words);
-    return std::bit_cast<Mask>(__builtin_convertvector(words < 0, Bits));
+    return std::bit_cast<Mask>(
+        __builtin_convertvector(words < 0, Vector<bool, kWarpSize>));
   }
 
   void writePredicate(Slot slot, Mask holds, Mask mask);

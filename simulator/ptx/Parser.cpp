@@ -28,11 +28,12 @@
 namespace raddle::sim {
 
 /// Name and size, in the order of Type.
-constexpr std::array<std::pair<std::string_view, unsigned>, 20> kTypes{{
-    {"b8", 1},     {"b16", 2},  {"b32", 4}, {"b64", 8},   {"u8", 1},
-    {"u16", 2},    {"u32", 4},  {"u64", 8}, {"s8", 1},    {"s16", 2},
-    {"s32", 4},    {"s64", 8},  {"f16", 2}, {"f16x2", 4}, {"bf16", 2},
-    {"bf16x2", 4}, {"tf32", 4}, {"f32", 4}, {"f64", 8},   {"pred", 4},
+constexpr std::array<std::pair<std::string_view, unsigned>, 22> kTypes{{
+    {"b8", 1},    {"b16", 2},  {"b32", 4},    {"b64", 8},   {"u8", 1},
+    {"u16", 2},   {"u32", 4},  {"u64", 8},    {"s8", 1},    {"s16", 2},
+    {"s32", 4},   {"s64", 8},  {"u16x2", 4},  {"s16x2", 4}, {"f16", 2},
+    {"f16x2", 4}, {"bf16", 2}, {"bf16x2", 4}, {"tf32", 4},  {"f32", 4},
+    {"f64", 8},   {"pred", 4},
 }};
 
 std::optional<Type> typeNamed(std::string_view name) {

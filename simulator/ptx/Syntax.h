@@ -32,6 +32,7 @@ enum class Type : uint8_t {
   B8, B16, B32, B64,
   U8, U16, U32, U64,
   S8, S16, S32, S64,
+  U16x2, S16x2,
   F16, F16x2, BF16, BF16x2, TF32, F32, F64,
   Pred,
 };
