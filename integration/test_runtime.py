@@ -80,6 +80,76 @@ def test_constants(raddle, element, text, wanted):
     assert run.stats["transfer_bytes"] == 0
 
 
+def emit(what, mapped):
+    """Runs only the last stage, on hand-written kernels and launches."""
+    command = [BUILD / "bin/raddle-emit", what]
+    return subprocess.run(command, input=mapped.encode(), capture_output=True)
+
+
+def build(raddle, mapped):
+    done = emit("artifact", mapped)
+    assert done.returncode == 0, done.stderr.decode()
+    (raddle.scratch / "mapped.so").write_bytes(done.stdout)
+    return raddle.scratch / "mapped.so"
+
+
+def one_launch(parameters, body):
+    """An entry that passes its arguments and a new `%out` to one thread, and returns that."""
+    operands = f"{parameters}, %out: memref<i64>"
+    return f"""module attributes {{gpu.container_module, raddle.target = "sm_80"}} {{
+      gpu.module @kernels {{ gpu.func @only({operands}) kernel {{
+        {body}
+        memref.store %result, %out[] : memref<i64>
+        gpu.return
+      }} }}
+      func.func @main({parameters}) -> memref<i64> {{
+        %c1 = arith.constant 1 : index
+        %out = memref.alloc() : memref<i64>
+        gpu.launch_func @kernels::@only blocks in (%c1, %c1, %c1) threads in (%c1, %c1, %c1)
+            args({operands})
+        return %out : memref<i64>
+      }}
+    }}"""
+
+
+def sum_of_parameters(count):
+    adds = [f"%s{k + 1} = arith.addi %s{k}, %p{k} : i64" for k in range(count)]
+    body = ["%s0 = arith.constant 0 : i64", *adds, f"%result = arith.addi %s{count}, %s0 : i64"]
+    return one_launch(", ".join(f"%p{k}: i64" for k in range(count)), "\n".join(body))
+
+
+def test_parameter_limits(raddle):
+    assert b".version 7.0" in emit("ptx", sum_of_parameters(511)).stdout
+    assert b".version 8.1" in emit("ptx", sum_of_parameters(512)).stdout
+    artifact = build(raddle, sum_of_parameters(512))
+    assert raddle.run(artifact, *range(512), arch="sm_80").result == sum(range(512))
+    assert b"needs 32768 bytes of parameters" in emit("ptx", sum_of_parameters(4095)).stderr
+
+
+@pytest.mark.parametrize(("shape", "flip"), [((4, 3), False), ((5, 4), True)])
+def test_views(raddle, shape, flip):
+    rows = "memref<?x?xi64, strided<[?, ?], offset: ?>>"
+    cube = "memref<?x2x?xi64, strided<[?, ?, ?], offset: ?>>"
+    line = "memref<?xi64, strided<[?], offset: ?>>"
+    body = f"""
+        %c0 = arith.constant 0 : index
+        %c1 = arith.constant 1 : index
+        %c2 = arith.constant 2 : index
+        %plain = memref.cast %x : memref<?x?xi64> to {rows}
+        %turned = memref.transpose %plain (i, j) -> (j, i) : {rows} to {rows}
+        %either = arith.select %flip, %turned, %plain : {rows}
+        %n = memref.dim %either, %c1 : {rows}
+        %cube = memref.expand_shape %either [[0, 1], [2]] output_shape [%c2, 2, %n]
+            : {rows} into {cube}
+        %column = memref.subview %cube[0, 1, %c1] [%c2, 1, %c1] [1, 1, 1] : {cube} to {rows}
+        %line = memref.collapse_shape %column [[0, 1]] : {rows} into {line}
+        %result = memref.load %line[%c1] : {line}"""
+    artifact = build(raddle, one_launch("%x: memref<?x?xi64>, %flip: i1", body))
+    x = np.arange(shape[0] * shape[1]).reshape(shape)
+    wanted = (x.T if flip else x).reshape(2, 2, -1)[1, 1, 1]
+    assert raddle.run(artifact, x, flip, arch="sm_80").result == wanted
+
+
 # Every arith and math op on every element type, against the reference. An op is a line of MLIR
 # that defines %r from %a and %b, with the type of %r. None of them is undefined for any pair.
 

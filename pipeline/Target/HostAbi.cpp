@@ -370,7 +370,13 @@ void HostLowering::lowerChecks() {
 }
 
 LogicalResult HostLowering::run() {
+  // An alloca is device memory until the call ends, so a loop must not repeat
+  // it.
   Block &first = body.front();
+  for (auto alloca : llvm::to_vector(body.getOps<memref::AllocaOp>()))
+    if (alloca->getBlock() != &first && alloca.getType().hasStaticShape())
+      alloca->moveBefore(first.getTerminator());
+
   frame = first.addArgument(pointer, entry.getLoc());
   builder.setInsertionPointToStart(&first);
   auto scratchSize = LLVM::ConstantOp::create(builder, i64, int64_t(0));

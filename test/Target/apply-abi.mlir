@@ -69,3 +69,15 @@ func.func @odd_width(%x: i7) {
 func.func @high_rank(%x: memref<1x1x1x1x1x1x1x1x1x1x1x1x1x1x1x1x1xf32>) {
   return
 }
+
+// -----
+
+// CHECK:      llvm.func @raddle.entry
+// CHECK-NOT:  ^bb
+// CHECK:      llvm.call @raddle.import.raddle_allocate
+func.func @alloca_in_loop() {
+  cf.br ^loop
+^loop:
+  %scratch = memref.alloca() : memref<4xf32>
+  cf.br ^loop
+}
