@@ -88,9 +88,34 @@ static bool isFromOutside(Value value, Operation *op) {
   return value.getParentRegion()->getParentOp() != op;
 }
 
+/// Empties the arms of a branch that only chooses between a few cheap scalars,
+/// which can then be selected.
+static bool speculate(scf::IfOp op) {
+  constexpr size_t kMaxOps = 4;
+  SmallVector<Operation *> ops;
+  for (Region &arm : op->getRegions()) {
+    for (Operation &nested : arm.getOps()) {
+      if (isa<scf::YieldOp>(nested))
+        continue;
+      if (ops.size() == kMaxOps ||
+          !isa<arith::AddIOp, arith::SubIOp, arith::MulIOp, arith::AndIOp,
+               arith::OrIOp, arith::XOrIOp, arith::CmpIOp, arith::AddFOp,
+               arith::SubFOp, arith::MulFOp, arith::NegFOp, arith::CmpFOp,
+               arith::SelectOp>(nested) ||
+          !nested.getResult(0).getType().isIntOrIndexOrFloat())
+        return false;
+      ops.push_back(&nested);
+    }
+  }
+  for (Operation *nested : ops)
+    nested->moveBefore(op);
+  return !ops.empty();
+}
+
 /// Handles an op that runs just one of its regions.
 static bool bypassBranch(RewriterBase &rewriter, Operation *op) {
-  bool changed = false;
+  auto branch = dyn_cast<scf::IfOp>(op);
+  bool changed = branch && speculate(branch);
   std::map<SmallVector<const void *>, Value> firstWithSources;
   for (OpResult result : op->getResults()) {
     if (result.use_empty())
@@ -108,8 +133,7 @@ static bool bypassBranch(RewriterBase &rewriter, Operation *op) {
       changed |= redirect(result, defined[0]);
       continue;
     }
-    if (auto branch = dyn_cast<scf::IfOp>(op);
-        branch && result.getType().isIntOrIndexOrFloat() &&
+    if (branch && result.getType().isIntOrIndexOrFloat() &&
         llvm::all_of(sources, isOutside)) {
       rewriter.setInsertionPoint(op);
       changed |= redirect(result, rewriter.createOrFold<arith::SelectOp>(

@@ -2,8 +2,10 @@ raddle_add_passes(Structurize)
 raddle_add_library(RaddleStructurize
   CountLoops.cpp
   EmitScopes.cpp
+  ExpandBodies.cpp
   LiftBranches.cpp
   Loops.cpp
+  LoopsToAtomics.cpp
   LoopsToForall.cpp
   LoopsToReduction.cpp
   ParallelizeLoops.cpp

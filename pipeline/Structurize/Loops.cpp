@@ -98,6 +98,18 @@ Value raddle::createTripCount(OpBuilder &builder, scf::ForOp loop) {
                                                   loop.getStep());
 }
 
+scf::ForallOp raddle::createForall(OpBuilder &builder, LoopNest nest,
+                                   ValueRange outputs) {
+  SmallVector<OpFoldResult> lower, upper, steps;
+  for (scf::ForOp loop : nest) {
+    lower.push_back(getAsOpFoldResult(loop.getLowerBound()));
+    upper.push_back(getAsOpFoldResult(loop.getUpperBound()));
+    steps.push_back(getAsOpFoldResult(loop.getStep()));
+  }
+  return scf::ForallOp::create(builder, nest.front()->getLoc(), lower, upper,
+                               steps, outputs, std::nullopt);
+}
+
 SmallVector<Value> raddle::moveBodies(LoopNest nest, Operation *position,
                                       ValueRange counters, ValueRange carried) {
   for (auto [depth, counter] : llvm::enumerate(counters)) {

@@ -4,6 +4,8 @@
 #define RADDLE_PIPELINE_STRUCTURIZE_LOOPS_H
 
 #include "mlir/Dialect/SCF/IR/SCF.h"
+#include "mlir/Dialect/Tensor/IR/Tensor.h"
+#include "llvm/ADT/SetVector.h"
 
 namespace raddle {
 
@@ -21,6 +23,28 @@ bool hoist(mlir::Value value, mlir::Operation *loop);
 /// Returns the number of trips of `loop`, whose counter is an index.
 mlir::Value createTripCount(mlir::OpBuilder &builder, mlir::scf::ForOp loop);
 
+/// All that a nest does with one tensor that it carries, or with one buffer.
+struct Variable {
+  llvm::SetVector<mlir::Value> versions;
+  /// Each ends in one operand for each axis.
+  llvm::SmallVector<mlir::Operation *> accesses;
+  llvm::SmallVector<mlir::tensor::DimOp> measures;
+  /// The axes on which an iteration keeps to one index.
+  llvm::SmallVector<unsigned> pinned;
+  /// True if the pinned indices are in bounds whenever the program is right.
+  bool isInBounds = false;
+  unsigned rank = 0;
+
+  mlir::OpOperand &getIndex(mlir::Operation *access, unsigned axis) const {
+    return access->getOpOperands().take_back(rank)[axis];
+  }
+};
+
+/// Follows a carried tensor through `loop`. Fails if it meets anything but
+/// accesses, or another tensor.
+mlir::FailureOr<Variable> followTensor(mlir::scf::ForOp loop,
+                                       unsigned position);
+
 /// Loops of which each only hands its carried values to the next, and whose
 /// bounds are all known before the first.
 using LoopNest = llvm::ArrayRef<mlir::scf::ForOp>;
@@ -31,6 +55,14 @@ mlir::LogicalResult convertToForall(LoopNest nest);
 
 /// Replaces `nest` by a linalg reduction if it only accumulates scalars.
 mlir::LogicalResult convertToReduction(LoopNest nest);
+
+/// Replaces `nest` by an scf.forall of atomic updates if it only accumulates
+/// integers into elements.
+mlir::LogicalResult convertToAtomics(LoopNest nest);
+
+/// Returns an empty forall with the bounds of `nest`.
+mlir::scf::ForallOp createForall(mlir::OpBuilder &builder, LoopNest nest,
+                                 mlir::ValueRange outputs);
 
 /// Moves all that `nest` computes to before `position`, and makes it count by
 /// `counters` and start from `carried`. Returns what an iteration yields.

@@ -27,28 +27,7 @@
 using namespace mlir;
 using namespace raddle;
 
-namespace {
-/// All that a nest does with one tensor that it carries, or with one buffer.
-struct Variable {
-  SetVector<Value> versions;
-  /// Each ends in one operand for each axis.
-  SmallVector<Operation *> accesses;
-  SmallVector<tensor::DimOp> measures;
-  /// The axes on which an iteration keeps to one index.
-  SmallVector<unsigned> pinned;
-  /// True if the pinned indices are in bounds whenever the program is right.
-  bool isInBounds = false;
-  unsigned rank = 0;
-
-  OpOperand &getIndex(Operation *access, unsigned axis) const {
-    return access->getOpOperands().take_back(rank)[axis];
-  }
-};
-} // namespace
-
-/// Follows a carried tensor through `loop`. Fails if it meets anything but
-/// accesses, or another tensor.
-static FailureOr<Variable> followTensor(scf::ForOp loop, unsigned position) {
+FailureOr<Variable> raddle::followTensor(scf::ForOp loop, unsigned position) {
   Variable variable;
   SetVector<Value> &versions = variable.versions;
   versions.insert(loop.getRegionIterArg(position));
@@ -280,16 +259,8 @@ LogicalResult raddle::convertToForall(LoopNest nest) {
     tensors.push_back(std::move(*variable));
   }
 
-  SmallVector<OpFoldResult> lower, upper, steps;
-  for (scf::ForOp loop : nest) {
-    lower.push_back(getAsOpFoldResult(loop.getLowerBound()));
-    upper.push_back(getAsOpFoldResult(loop.getUpperBound()));
-    steps.push_back(getAsOpFoldResult(loop.getStep()));
-  }
-  IRRewriter rewriter(outermost);
-  auto forall =
-      scf::ForallOp::create(rewriter, outermost.getLoc(), lower, upper, steps,
-                            outermost.getInitArgs(), std::nullopt);
+  OpBuilder builder(outermost);
+  scf::ForallOp forall = createForall(builder, nest, outermost.getInitArgs());
   SmallVector<Value> updated =
       moveBodies(nest, forall.getTerminator(), forall.getInductionVars(),
                  forall.getRegionIterArgs());

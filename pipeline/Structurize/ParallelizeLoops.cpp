@@ -85,11 +85,13 @@ static bool parallelize(scf::ForOp loop, bool isInner) {
   SmallVector<scf::ForOp> nest = {loop};
   while (scf::ForOp inner = getNextInNest(nest.back(), loop))
     nest.push_back(inner);
-  for (; !nest.empty() && !(isInner && hasFewIterations(nest)); nest.pop_back())
-    if (succeeded(convertToForall(nest)) ||
-        (!isInner && succeeded(convertToReduction(nest))))
+  for (LoopNest part = nest;
+       !part.empty() && !(isInner && hasFewIterations(part));
+       part = part.drop_back())
+    if (succeeded(convertToForall(part)))
       return true;
-  return false;
+  return !isInner && (succeeded(convertToReduction(nest)) ||
+                      succeeded(convertToAtomics(nest)));
 }
 
 /// Returns true if `parent` has an access that is in no loop of its own.

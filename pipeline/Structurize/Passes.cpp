@@ -19,5 +19,6 @@ void raddle::buildStructurizePipeline(OpPassManager &pm) {
   pm.addPass(createSimplifyPass());
   pm.addPass(createRotateLoopsPass());
   pm.addPass(createCountLoopsPass());
+  pm.addPass(createExpandBodiesPass());
   pm.addPass(createParallelizeLoopsPass());
 }

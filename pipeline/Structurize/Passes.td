@@ -47,11 +47,26 @@ def ParallelizeLoopsPass : Pass<"raddle-parallelize-loops"> {
   let description = [{
     A nest of `scf.for` that reads and writes one element at a time becomes an
     `scf.forall` if each iteration keeps to its own elements, rows or columns,
-    and a `linalg.generic` if it only accumulates scalars.
+    a `linalg.generic` if it only accumulates scalars, and a forall of atomic
+    updates if it only accumulates integers into elements, as a histogram does.
   }];
   let dependentDialects = [
-    "::mlir::arith::ArithDialect", "::mlir::linalg::LinalgDialect",
+    "::mlir::arith::ArithDialect",
+    "::mlir::bufferization::BufferizationDialect",
+    "::mlir::linalg::LinalgDialect", "::mlir::memref::MemRefDialect",
     "::mlir::tensor::TensorDialect"];
+}
+
+def ExpandBodiesPass : Pass<"raddle-expand-bodies"> {
+  let summary = "Turn ops whose bodies make tensors into foralls";
+  let description = [{
+    A linalg op or a `tensor.generate` that uses a tensor of its own for each
+    element becomes an `scf.forall` over its parallel loops, with an `scf.for`
+    for each reduction loop.
+  }];
+  let dependentDialects = [
+    "::mlir::arith::ArithDialect", "::mlir::cf::ControlFlowDialect",
+    "::mlir::scf::SCFDialect", "::mlir::tensor::TensorDialect"];
 }
 
 def PrintFlowGraphPass : Pass<"raddle-print-flow-graph", "::mlir::ModuleOp"> {
