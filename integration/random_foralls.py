@@ -224,6 +224,34 @@ class Generator:
             self.line(f"linalg.yield {self.mix(value, place.scalars[-1])} : i32")
         return replace(row, name=result)
 
+    def folded(self, place: Place) -> Row:
+        """Folds the row into a matrix, for a transposition or a sum along one axis."""
+        row = place.rows[-1]
+        heights = [height for height in (2, 4, 5, 16) if row.size and row.size % height == 0]
+        if not row.size or not heights:
+            return self.pointwise(place)
+        shape = [height := self.random.choice(heights), row.size // height]
+        matrix = f"tensor<{shape[0]}x{shape[1]}xi32>"
+        source = self.value(
+            f"tensor.expand_shape {row.name} [[0, 1]] output_shape {shape}"
+            f" : {row.type} into {matrix}"
+        )
+        ins = f"ins({source} : {matrix})"
+        if self.random.random() < 0.5:
+            matrix = f"tensor<{shape[1]}x{shape[0]}xi32>"
+            outs = f"outs({self.value(f'tensor.empty() : {matrix}')} : {matrix})"
+            result = self.value(f"linalg.transpose {ins} {outs} permutation = [1, 0]")
+        else:
+            axis = self.random.randrange(2)
+            line, axes = f"tensor<{shape[1 - axis]}xi32>", f"dimensions = [{axis}]"
+            start = self.value(f"tensor.splat {place.scalars[-1]} : {line}")
+            sums = self.value(f"linalg.reduce {{ arith.addi }} {ins} outs({start} : {line}) {axes}")
+            outs = f"outs({self.value(f'tensor.empty() : {matrix}')} : {matrix})"
+            spread = self.value(f"linalg.broadcast ins({sums} : {line}) {outs} {axes}")
+            result = self.value(f"arith.subi {source}, {spread} : {matrix}")
+        flat = self.value(f"tensor.collapse_shape {result} [[0, 1]] : {matrix} into {row.type}")
+        return replace(row, name=flat)
+
     def scalar(self, place: Place) -> str:
         """An element or the sum of the newest row."""
         row = place.rows[-1]
@@ -293,7 +321,9 @@ class Generator:
         return replace(row, name=result)
 
     def steps(self, place: Place) -> Row:
-        choices = [self.elements] * 4 + [self.pointwise, self.update, self.update, self.staged]
+        choices = (
+            [self.elements] * 4 + [self.update] * 2 + [self.pointwise, self.folded, self.staged]
+        )
         if place.depth < 2:
             choices += [self.tiles] * 2 + [self.counted_loop] * 2 + [self.while_loop, self.branch]
         for _ in range(self.random.randint(1, 2) if place.depth else self.random.randint(2, 3)):

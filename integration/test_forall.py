@@ -152,6 +152,15 @@ def test_unmapped_forall_coalesces_whatever_the_order_of_its_axes(raddle, rng):
     assert run.stats["coalescing"] == 1
 
 
+@pytest.mark.parametrize(("rows", "launches"), [(2, 4), (9, 1)])
+def test_few_wide_iterations_each_get_the_whole_gpu(raddle, rng, rows, launches):
+    program = exchange(65536, inner=None).replace("{mapping = [#gpu.block<x>]}", "")
+    x = integers(rng, rows, 65536)
+    run = raddle.run(program, x, 0)
+    assert_close(run.result, mirror(mirror(x)))
+    assert run.stats["launches"] == launches
+
+
 # Temporaries
 
 
@@ -193,6 +202,15 @@ def test_scratch_in_global_memory(raddle, rng, size, shape, outer, inner):
     assert_close(run.result, mirror(mirror(x)))
     assert run.stats["launches"] == 1
     assert run.stats["temp_bytes"] >= x[0].nbytes
+
+
+@pytest.mark.parametrize(
+    ("size", "outer", "inner"), [(9000, "warp", "lane"), (900, "thread", None)]
+)
+def test_blocks_shrink_to_hold_their_workgroup_buffers(raddle, rng, size, outer, inner):
+    x = integers(rng, 31, size)
+    run = raddle.run(exchange(size, WORKGROUP, outer, inner), x, 0, arch="sm_80")
+    assert_close(run.result, mirror(mirror(x)))
 
 
 def test_workgroup_buffer_of_run_time_size(raddle, rng):
@@ -264,6 +282,31 @@ def test_code_between_foralls_takes_effect_once(raddle, rng):
     between = mirror(x)
     between[:, -1] *= 2
     assert_close(raddle.run(UPDATE_BETWEEN_FORALLS, x, 0).result, mirror(between))
+
+
+@pytest.mark.parametrize(("outer", "inner"), [("block", "thread"), ("warp", "lane")])
+def test_failed_check_ends_a_loop_that_waits_for_that_thread(raddle, outer, inner):
+    """Counts down until element 40 is -3. Each element of x says where its step is."""
+    step = """%own = tensor.extract %partial[%t] : !row
+      %place = tensor.extract %source[%t] : !row
+      %at = arith.index_cast %place : i32 to index
+      %amount = tensor.extract %source[%at] : !row
+      %value = arith.subi %own, %amount : i32"""
+    body = f"""%c40 = arith.constant 40 : index
+    %floor = arith.constant -3 : i32
+    %row = scf.while (%tested = %source) : (!row) -> !row {{
+      %watched = tensor.extract %tested[%c40] : !row
+      %more = arith.cmpi sgt, %watched, %floor : i32
+      scf.condition(%more) %tested : !row
+    }} do {{ ^bb0(%old: !row):
+      {for_each("%new", "%old", step, 64, f"{{mapping = [#gpu.{inner}<x>]}}")}
+      scf.yield %new : !row
+    }}"""
+    program = over_rows(body, 64, f"{{mapping = [#gpu.{outer}<x>]}}")
+    x = np.ones((2, 64), np.int32)
+    assert_close(raddle.run(program, x, 0).result, x - 4)
+    x[1, 40] = 64
+    assert re.search(r"program.mlir:26:\d+: error: .*out of", raddle.error(program, x, 0))
 
 
 @pytest.mark.parametrize("name", BARRIER_CASES)

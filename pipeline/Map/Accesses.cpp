@@ -362,9 +362,18 @@ static void assumeSameElement(IndexSystem &system, const Access &earlier,
     system.assumeEqual(lhs, rhs);
 }
 
+/// Returns true for two atomic updates whose order nothing can tell.
+static bool commute(Operation *lhs, Operation *rhs) {
+  auto a = dyn_cast<memref::AtomicRMWOp>(lhs);
+  auto b = dyn_cast<memref::AtomicRMWOp>(rhs);
+  return a && b && a.use_empty() && b.use_empty() &&
+         a.getMemref() == b.getMemref() && a.getKind() == b.getKind() &&
+         a.getKind() != arith::AtomicRMWKind::assign && a.getType().isInteger();
+}
+
 Scope ConflictAnalysis::getConflict(const Access &earlier, const Access &later,
                                     Operation *loop, Scope given) {
-  if (!earlier.writes && !later.writes)
+  if ((!earlier.writes && !later.writes) || commute(earlier.op, later.op))
     return Scope::None;
   Value lhs = getRoot(earlier.buffer), rhs = getRoot(later.buffer);
   Overlap overlap = getOverlap(lhs, rhs, loop);

@@ -7,6 +7,7 @@ raddle_add_library(RaddleMap
   PlaceBarriers.cpp
   PlaceTemporaries.cpp
   PlanMemory.cpp
+  StopFailedLoops.cpp
   Temporaries.cpp
   Passes.cpp
   LINK RaddleAnalysis RaddleDialect RaddleSimplify)

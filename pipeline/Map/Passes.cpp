@@ -15,6 +15,7 @@ void raddle::registerMapPasses() { registerRaddleMapPasses(); }
 
 void raddle::buildMapPipeline(OpPassManager &pm) {
   pm.addPass(createElectLeadersPass());
+  pm.addPass(createStopFailedLoopsPass());
   pm.addPass(createPlaceTemporariesPass());
   pm.addPass(createPlaceBarriersPass());
   pm.addPass(createDistributeForallsPass());

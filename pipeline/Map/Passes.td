@@ -17,6 +17,18 @@ def ElectLeadersPass : Pass<"raddle-elect-leaders", "::mlir::ModuleOp"> {
     "::mlir::arith::ArithDialect", "::mlir::gpu::GPUDialect"];
 }
 
+def StopFailedLoopsPass : Pass<"raddle-stop-failed-loops", "::mlir::ModuleOp"> {
+  let summary = "Ends a team's loops once one of its threads has failed";
+  let description = [{
+    A thread that fails a check exits, and an `scf.while` of its block or warp
+    might then never see what it waits for. In a kernel that has both, the
+    thread first raises a flag, which the loop checks in each trip.
+  }];
+  let dependentDialects = [
+    "::mlir::arith::ArithDialect", "::mlir::gpu::GPUDialect",
+    "::mlir::memref::MemRefDialect"];
+}
+
 def PlaceTemporariesPass
     : Pass<"raddle-place-temporaries", "::mlir::ModuleOp"> {
   let summary = "Finds memory for the buffers that a kernel allocates";

@@ -238,6 +238,18 @@ static int64_t chooseBlockSize(scf::ForallOp grid) {
                        GpuTarget::kWarpSize);
 }
 
+/// Returns how many iterations can have their workgroup buffers in one block.
+static int64_t countFitting(scf::ForallOp forall) {
+  int64_t bytes = 0;
+  forall.walk([&](memref::AllocOp alloc) {
+    if (isWorkgroupBuffer(alloc.getType()))
+      bytes += llvm::alignTo(getNumElements(alloc.getMixedSizes()) *
+                                 getElementBytes(alloc.getType()),
+                             GpuTarget::kVectorBytes);
+  });
+  return bytes ? GpuTarget::of(forall).sharedBytesPerBlock / bytes : INT64_MAX;
+}
+
 /// Replaces `forall` by blocks that hold a forall of warps or threads, and
 /// returns the latter.
 static scf::ForallOp cutIntoBlocks(scf::ForallOp forall, Level level) {
@@ -249,14 +261,15 @@ static scf::ForallOp cutIntoBlocks(scf::ForallOp forall, Level level) {
       (!bound ||
        *bound >= 2 * kUsualBlockSize * GpuTarget::of(forall).multiprocessors))
     threads = kUsualBlockSize;
-  if (bound && *bound < threads / threadsEach)
-    threads = llvm::alignTo(std::max<int64_t>(*bound, 1) * threadsEach,
-                            GpuTarget::kWarpSize);
+  int64_t members = std::clamp<int64_t>(
+      std::min(bound.value_or(INT64_MAX), countFitting(forall)), 1,
+      threads / threadsEach);
+  threads = llvm::alignTo(members * threadsEach, GpuTarget::kWarpSize);
 
   IndexBuilder b(forall);
   IterationSpace space(b, forall, getCoalescingOrder(forall));
   Value count = b.max(space.getCount(), b.constant(0));
-  Value perBlock = b.constant(threads / threadsEach);
+  Value perBlock = b.constant(members);
   scf::ForallOp grid = b.enterForall(b.ceilDiv(count, perBlock), Level::Block);
   grid->setAttr(kThreadsAttrName, b.getI64IntegerAttr(threads));
   Value first = b.mul(grid.getInductionVar(0), perBlock);
