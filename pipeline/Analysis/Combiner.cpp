@@ -55,6 +55,81 @@ static std::optional<Kind> followAccumulator(Value value, OpOperand &yielded) {
   return std::nullopt;
 }
 
+/// Returns which extreme a strict comparison with `best` looks for.
+static std::optional<Kind> getSoughtExtreme(Operation *compare, Value best) {
+  bool isFlipped = compare->getOperand(0) == best;
+  auto pick = [&](bool isGreater, Kind max, Kind min) {
+    return isGreater != isFlipped ? max : min;
+  };
+  if (auto real = dyn_cast<arith::CmpFOp>(compare)) {
+    using enum arith::CmpFPredicate;
+    if (real.getPredicate() == OGT || real.getPredicate() == OLT)
+      return pick(real.getPredicate() == OGT, Kind::maximumf, Kind::minimumf);
+    return std::nullopt;
+  }
+  using enum arith::CmpIPredicate;
+  arith::CmpIPredicate predicate = cast<arith::CmpIOp>(compare).getPredicate();
+  if (predicate == sgt || predicate == slt)
+    return pick(predicate == sgt, Kind::maxs, Kind::mins);
+  if (predicate == ugt || predicate == ult)
+    return pick(predicate == ugt, Kind::maxu, Kind::minu);
+  return std::nullopt;
+}
+
+/// Returns true if `value` counts the iterations of the only reduction loop.
+static bool isPosition(linalg::GenericOp op, Value value) {
+  if (isa_and_present<arith::IndexCastOp, arith::IndexCastUIOp>(
+          value.getDefiningOp()) &&
+      !value.getType().isIndex() &&
+      value.getType().getIntOrFloatBitWidth() >= 32)
+    value = value.getDefiningOp()->getOperand(0);
+  auto index = value.getDefiningOp<linalg::IndexOp>();
+  SmallVector<unsigned> loops;
+  op.getReductionDims(loops);
+  return index && loops.size() == 1 && loops.front() == index.getDim();
+}
+
+/// Matches `at = x > best ? position : at; best = max(x, best)`, and its kin.
+std::optional<Combiner> Combiner::matchSearch(linalg::GenericOp op) {
+  if (op.getNumDpsInits() != 2)
+    return std::nullopt;
+  OperandRange yielded = op.getBody()->getTerminator()->getOperands();
+  for (unsigned extreme : {0, 1}) {
+    Value best = op.getRegionOutputArgs()[extreme],
+          at = op.getRegionOutputArgs()[1 - extreme];
+    auto choice = yielded[1 - extreme].getDefiningOp<arith::SelectOp>();
+    if (!choice || !choice->hasOneUse() || choice.getFalseValue() != at ||
+        !at.hasOneUse() || !isPosition(op, choice.getTrueValue()))
+      continue;
+    Operation *compare = choice.getCondition().getDefiningOp();
+    Operation *update = yielded[extreme].getDefiningOp();
+    if (!isa_and_present<arith::CmpFOp, arith::CmpIOp>(compare) || !update ||
+        !update->hasOneUse() ||
+        !llvm::is_contained(compare->getOperands(), best) ||
+        best.getNumUses() != 2)
+      continue;
+
+    Value element = compare->getOperand(compare->getOperand(0) == best);
+    std::optional<Kind> kind = getSoughtExtreme(compare, best);
+    auto select = dyn_cast<arith::SelectOp>(update);
+    bool agrees =
+        select ? llvm::equal(select->getOperands(),
+                             ArrayRef{choice.getCondition(), element, best})
+               : getKind(update->getOpOperand(0)) == kind &&
+                     llvm::is_contained(update->getOperands(), element) &&
+                     llvm::is_contained(update->getOperands(), best);
+    if (!kind || !agrees ||
+        compare->getResult(0).getNumUses() != (select ? 2 : 1))
+      continue;
+    Combiner combiner;
+    combiner.extreme = extreme;
+    combiner.results.assign(2, {at.getType(), Kind::mins});
+    combiner.results[extreme] = {best.getType(), *kind};
+    return combiner;
+  }
+  return std::nullopt;
+}
+
 std::optional<Combiner> Combiner::match(linalg::GenericOp op) {
   Combiner combiner;
   for (auto [accumulator, yielded] :
@@ -62,7 +137,7 @@ std::optional<Combiner> Combiner::match(linalg::GenericOp op) {
                        op.getBody()->getTerminator()->getOpOperands())) {
     std::optional<Kind> kind = followAccumulator(accumulator, yielded);
     if (!kind)
-      return std::nullopt;
+      return matchSearch(op);
     combiner.results.push_back({accumulator.getType(), *kind});
   }
   return combiner;
@@ -87,11 +162,41 @@ SmallVector<Value> Combiner::getIdentities(OpBuilder &builder,
   });
 }
 
+/// Returns whether `lhs` is strictly more of the extreme `kind` than `rhs`.
+static Value createBeats(OpBuilder &builder, Location loc, Kind kind, Value lhs,
+                         Value rhs) {
+  if (llvm::is_contained({Kind::minimumf, Kind::mins, Kind::minu}, kind))
+    std::swap(lhs, rhs);
+  if (isa<FloatType>(lhs.getType()))
+    return arith::CmpFOp::create(builder, loc, arith::CmpFPredicate::OGT, lhs,
+                                 rhs);
+  bool isSigned = kind == Kind::maxs || kind == Kind::mins;
+  return arith::CmpIOp::create(builder, loc,
+                               isSigned ? arith::CmpIPredicate::sgt
+                                        : arith::CmpIPredicate::ugt,
+                               lhs, rhs);
+}
+
 SmallVector<Value> Combiner::merge(OpBuilder &builder, Location loc,
-                                   ValueRange lhs, ValueRange rhs) const {
+                                   ValueRange lhs, ValueRange rhs,
+                                   bool lhsIsInitial) const {
   SmallVector<Value> merged;
   for (auto [result, left, right] : llvm::zip_equal(results, lhs, rhs))
     merged.push_back(
         arith::getReductionOp(result.kind, builder, loc, left, right));
+  if (!extreme)
+    return merged;
+
+  // A tie goes to the initial value, and else to the lesser position.
+  unsigned value = *extreme, at = 1 - value;
+  Kind kind = results[value].kind;
+  Value otherwise = lhs[at];
+  if (!lhsIsInitial)
+    otherwise = arith::SelectOp::create(
+        builder, loc, createBeats(builder, loc, kind, lhs[value], rhs[value]),
+        lhs[at], merged[at]);
+  merged[at] = arith::SelectOp::create(
+      builder, loc, createBeats(builder, loc, kind, rhs[value], lhs[value]),
+      rhs[at], otherwise);
   return merged;
 }

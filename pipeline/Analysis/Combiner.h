@@ -23,17 +23,24 @@ public:
   llvm::SmallVector<mlir::Value> getIdentities(mlir::OpBuilder &builder,
                                                mlir::Location loc) const;
 
-  /// Merges two partial results, each with a value for each result.
+  /// Merges two partial results, each with a value for each result, or the
+  /// initial values with the total.
   llvm::SmallVector<mlir::Value> merge(mlir::OpBuilder &builder,
                                        mlir::Location loc, mlir::ValueRange lhs,
-                                       mlir::ValueRange rhs) const;
+                                       mlir::ValueRange rhs,
+                                       bool lhsIsInitial) const;
 
 private:
+  static std::optional<Combiner> matchSearch(mlir::linalg::GenericOp op);
+
   struct Result {
     mlir::Type type;
     mlir::arith::AtomicRMWKind kind;
   };
   llvm::SmallVector<Result, 2> results;
+  /// In a search for an extreme value: which result is that value. The other is
+  /// where it first occurs.
+  std::optional<unsigned> extreme;
 };
 
 } // namespace raddle

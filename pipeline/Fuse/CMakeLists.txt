@@ -9,4 +9,5 @@ raddle_add_library(RaddleFuse
   NormalizeGenerics.cpp
   Passes.cpp
   Planner.cpp
+  WidenStencils.cpp
   LINK RaddleAnalysis RaddleDialect RaddleSimplify)

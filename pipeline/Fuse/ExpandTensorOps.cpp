@@ -442,9 +442,14 @@ namespace {
 struct ExpandTensorOps
     : raddle::impl::ExpandTensorOpsPassBase<ExpandTensorOps> {
   void runOnOperation() override {
-    // The first sweep may make named ops, which the second expands in turn.
-    for (int sweep = 0; sweep < 2; ++sweep)
-      getOperation().getBody().walk([](Operation *op) { Expander(op).run(); });
+    // The first sweep may make named ops, which the second expands in turn. It
+    // spares tensors whose elements can still be folded out of them.
+    Region &body = getOperation().getBody();
+    body.walk([](Operation *op) {
+      if (!isa<arith::ConstantOp, tensor::FromElementsOp>(op))
+        Expander(op).run();
+    });
+    body.walk([](Operation *op) { Expander(op).run(); });
   }
 };
 } // namespace

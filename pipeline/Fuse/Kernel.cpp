@@ -159,6 +159,7 @@ private:
   void collect(Value tensor);
   bool keepsOrder(linalg::GenericOp op, OpOperand &operand) const;
   bool readsOwnRow(linalg::GenericOp op, OpOperand &operand) const;
+  bool gathersFromOwnRow(linalg::GenericOp op, OpOperand &read) const;
   LogicalResult addReduction(linalg::GenericOp op);
   FailureOr<Alignment> getAlignment(Operation *op);
   FailureOr<Alignment> getRootAlignment(Value root);
@@ -234,6 +235,29 @@ bool KernelPlanner::readsOwnRow(linalg::GenericOp op,
                           extents.get(first.getResult(0)));
 }
 
+/// Returns true if `op` has a point for each row, and `read` picks some element
+/// of that row from a tensor with the shape of the reductions' loops.
+bool KernelPlanner::gathersFromOwnRow(linalg::GenericOp op,
+                                      OpOperand &read) const {
+  auto extract = dyn_cast<tensor::ExtractOp>(read.getOwner());
+  if (!extract || isReduction(op) || extents.get(read.get()) != loops)
+    return false;
+  Shape own = extents.getLoops(op);
+  size_t next = 0;
+  for (AffineExpr expr :
+       linalg::GenericOp(lead).getIndexingMapsArray().back().getResults()) {
+    auto dim = dyn_cast<AffineDimExpr>(expr);
+    if (!dim)
+      continue;
+    auto index = extract.getIndices()[dim.getPosition()]
+                     .getDefiningOp<linalg::IndexOp>();
+    if (!index || index.getDim() != next ||
+        own[next++] != loops[dim.getPosition()])
+      return false;
+  }
+  return next == own.size();
+}
+
 LogicalResult KernelPlanner::addReduction(linalg::GenericOp op) {
   if (!lead) {
     lead = op;
@@ -260,12 +284,16 @@ FailureOr<Alignment> KernelPlanner::getAlignment(Operation *op) {
       continue;
     if (isa<tensor::CollapseShapeOp, tensor::ExpandShapeOp, tensor::CastOp>(op))
       return source;
-    if (!generic || read->getOwner() != op ||
-        (reduces && generic.isDpsInit(read)))
+    if (!generic ||
+        (reduces && read->getOwner() == op && generic.isDpsInit(read)))
       return failure();
 
-    if (!keepsOrder(generic, *read) ||
-        (reduces && source == Alignment::Reduced)) {
+    if (read->getOwner() != op) {
+      if (source != Alignment::Unreduced || !gathersFromOwnRow(generic, *read))
+        return failure();
+      source = Alignment::Reduced;
+    } else if (!keepsOrder(generic, *read) ||
+               (reduces && source == Alignment::Reduced)) {
       if (source != Alignment::Reduced || !readsOwnRow(generic, *read))
         return failure();
       revisitsRows = true;

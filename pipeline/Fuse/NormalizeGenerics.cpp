@@ -1,6 +1,6 @@
 //===- NormalizeGenerics.cpp - Give every linalg.generic one form ---------===//
 //
-// Needs:      no linalg op but `linalg.generic`.
+// Needs:      no linalg op but `linalg.generic`, on tensors.
 // Guarantees: a generic has only tensor operands, indexed linearly. Its outputs
 //             are indexed by its parallel loops, each once, and by no other.
 //             Its payload makes no tensor.
@@ -11,7 +11,6 @@
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
 #include "mlir/Dialect/Linalg/Utils/Utils.h"
-#include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/IR/IRMapping.h"
 #include "mlir/Transforms/LoopInvariantCodeMotionUtils.h"
@@ -76,12 +75,11 @@ static bool hasScalarPayload(linalg::GenericOp op) {
   return !op.getRegion().walk(isScalar).wasInterrupted();
 }
 
-/// Runs the payload at one point. Takes and returns the tensor outputs.
+/// Runs the payload at one point, on `outputs`, and returns them updated.
 static scf::ValueVector createIteration(OpBuilder &builder,
                                         linalg::GenericOp op, ValueRange loops,
-                                        ValueRange carried) {
+                                        ValueRange outputs) {
   Location loc = op.getLoc();
-  scf::ValueVector outputs(carried);
   auto getIndices = [&](OpOperand &operand) {
     return createIndices(builder, loc, op.getMatchingIndexingMap(&operand),
                          loops);
@@ -89,14 +87,12 @@ static scf::ValueVector createIteration(OpBuilder &builder,
 
   IRMapping mapping;
   for (OpOperand &operand : op->getOpOperands()) {
-    Value value = operand.get();
-    if (op.isDpsInit(&operand) && isa<TensorType>(value.getType()))
-      value = carried[op.getTiedOpResult(&operand).getResultNumber()];
+    Value value = op.isDpsInit(&operand)
+                      ? outputs[op.getTiedOpResult(&operand).getResultNumber()]
+                      : operand.get();
     if (isa<TensorType>(value.getType()))
       value =
           tensor::ExtractOp::create(builder, loc, value, getIndices(operand));
-    else if (isa<MemRefType>(value.getType()))
-      value = memref::LoadOp::create(builder, loc, value, getIndices(operand));
     mapping.map(op.getMatchingBlockArgument(&operand), value);
   }
   for (Operation &inner : op.getBody()->without_terminator()) {
@@ -105,27 +101,19 @@ static scf::ValueVector createIteration(OpBuilder &builder,
     else
       builder.clone(inner, mapping);
   }
-  for (OpOperand &init : op.getDpsInitsMutable()) {
-    Value element =
-        mapping.lookupOrDefault(op.getMatchingYieldValue(&init)->get());
-    if (isa<MemRefType>(init.get().getType())) {
-      memref::StoreOp::create(builder, loc, element, init.get(),
-                              getIndices(init));
-      continue;
-    }
-    Value &output = outputs[op.getTiedOpResult(&init).getResultNumber()];
-    output = tensor::InsertOp::create(builder, loc, element, output,
-                                      getIndices(init));
-  }
-  return outputs;
+  scf::ValueVector updated;
+  for (auto [init, output] : llvm::zip_equal(op.getDpsInitsMutable(), outputs))
+    updated.push_back(tensor::InsertOp::create(
+        builder, loc,
+        mapping.lookupOrDefault(op.getMatchingYieldValue(&init)->get()), output,
+        getIndices(init)));
+  return updated;
 }
 
-/// Replaces `op` by loops. On memrefs, those in `parallel` form a forall.
-static void lowerToLoops(linalg::GenericOp op,
-                         std::optional<llvm::SmallBitVector> parallel) {
+static void lowerToLoops(linalg::GenericOp op) {
   OpBuilder builder(op);
   Location loc = op.getLoc();
-  SmallVector<Value> extents, loops(op.getNumLoops());
+  SmallVector<Value> extents;
   for (unsigned loop : llvm::seq(op.getNumLoops())) {
     Value operand;
     unsigned axis = 0;
@@ -133,43 +121,60 @@ static void lowerToLoops(linalg::GenericOp op,
         loop, operand, axis);
     extents.push_back(linalg::createOrFoldDimOp(builder, loc, operand, axis));
   }
-
-  SmallVector<unsigned> spread, serial;
-  for (unsigned loop : llvm::seq(op.getNumLoops())) {
-    bool isSpread =
-        op->getNumResults() == 0 && parallel && parallel->test(loop) &&
-        linalg::isParallelIterator(op.getIteratorTypesArray()[loop]);
-    (isSpread ? spread : serial).push_back(loop);
-  }
-  auto select = [&](ArrayRef<unsigned> subset) {
-    return llvm::map_to_vector(subset, [&](unsigned i) { return extents[i]; });
-  };
-  auto bind = [&](ArrayRef<unsigned> subset, ValueRange variables) {
-    for (auto [loop, variable] : llvm::zip_equal(subset, variables))
-      loops[loop] = variable;
-  };
-  if (!spread.empty()) {
-    auto forall =
-        scf::ForallOp::create(builder, loc, getAsOpFoldResult(select(spread)),
-                              ValueRange(), std::nullopt);
-    bind(spread, forall.getInductionVars());
-    builder.setInsertionPoint(forall.getTerminator());
-  }
-  auto repeat = [&](int64_t value) {
-    return SmallVector<Value>(
-        serial.size(), arith::ConstantIndexOp::create(builder, loc, value));
-  };
-  SmallVector<Value> zeros = repeat(0), ones = repeat(1);
+  SmallVector<Value> zeros(extents.size(),
+                           arith::ConstantIndexOp::create(builder, loc, 0));
+  SmallVector<Value> ones(extents.size(),
+                          arith::ConstantIndexOp::create(builder, loc, 1));
   scf::LoopNest nest = scf::buildLoopNest(
-      builder, loc, zeros, select(serial), ones,
-      op->getNumResults() ? ValueRange(op.getOutputs()) : ValueRange(),
-      [&](OpBuilder &inner, Location, ValueRange variables,
-          ValueRange carried) {
-        bind(serial, variables);
-        return createIteration(inner, op, loops, carried);
+      builder, loc, zeros, extents, ones, op.getOutputs(),
+      [&](OpBuilder &inner, Location, ValueRange loops, ValueRange outputs) {
+        return createIteration(inner, op, loops, outputs);
       });
   op->replaceAllUsesWith(nest.results);
   op.erase();
+}
+
+/// Returns true if nothing but the result itself depends on its accumulator.
+static bool isDead(linalg::GenericOp op, OpResult result) {
+  OpOperand *init = op.getTiedOpOperand(result);
+  SetVector<Value> dependents;
+  dependents.insert(op.getMatchingBlockArgument(init));
+  for (size_t i = 0; i < dependents.size(); ++i) {
+    for (OpOperand &use : dependents[i].getUses()) {
+      Operation *user = use.getOwner();
+      if (&use == op.getMatchingYieldValue(init))
+        continue;
+      if (user->hasTrait<OpTrait::IsTerminator>() ||
+          user->getNumRegions() != 0 || !isMemoryEffectFree(user))
+        return false;
+      dependents.insert_range(user->getResults());
+    }
+  }
+  return result.use_empty();
+}
+
+/// Returns `op` without its dead results, such as an index beside a maximum.
+static linalg::GenericOp dropDeadResults(linalg::GenericOp op) {
+  llvm::BitVector dead(op.getNumResults());
+  for (OpResult result : op->getResults())
+    dead[result.getResultNumber()] = isDead(op, result);
+  if (dead.none() || dead.all())
+    return op;
+
+  IRRewriter rewriter(op);
+  SmallVector<AffineMap> maps = op.getIndexingMapsArray();
+  Block *payload = op.getBody();
+  payload->getTerminator()->eraseOperands(dead);
+  for (Operation &inner : llvm::make_early_inc_range(llvm::reverse(*payload)))
+    if (isOpTriviallyDead(&inner))
+      inner.erase();
+  for (int i = dead.find_last(); i >= 0; i = dead.find_prev(i)) {
+    payload->eraseArgument(op.getNumDpsInputs() + i);
+    maps.erase(maps.begin() + op.getNumDpsInputs() + i);
+    op.getOutputsMutable().erase(i);
+  }
+  op.setIndexingMapsAttr(rewriter.getAffineMapArrayAttr(maps));
+  return cast<linalg::GenericOp>(rewriter.eraseOpResults(op, dead));
 }
 
 static bool isLinear(AffineExpr expr) {
@@ -254,8 +259,9 @@ static void normalize(linalg::GenericOp op) {
       [&](Operation *inner, Region *) { inner->moveBefore(op); });
 
   std::optional<llvm::SmallBitVector> parallel = getParallelLoops(op);
-  if (!parallel || !op.hasPureTensorSemantics() || !hasScalarPayload(op))
-    return lowerToLoops(op, parallel);
+  if (!parallel || !hasScalarPayload(op))
+    return lowerToLoops(op);
+  op = dropDeadResults(op);
 
   SmallVector<Attribute> iterators;
   for (unsigned loop : llvm::seq(op.getNumLoops()))

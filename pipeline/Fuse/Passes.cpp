@@ -20,6 +20,9 @@ void raddle::buildFusePipeline(OpPassManager &pm) {
   function.addPass(createNormalizeGenericsPass());
   function.addPass(createInsertChecksPass());
   function.addPass(createSimplifyPass());
+  function.addPass(createFoldFactsPass());
+  function.addPass(createSimplifyPass());
+  function.addPass(createWidenStencilsPass());
   function.addPass(createFormFusionsPass());
   function.addPass(createSimplifyPass());
 }

@@ -31,7 +31,7 @@ def NormalizeGenericsPass : Pass<"raddle-normalize-generics", "mlir::func::FuncO
     computed in the payload instead, so that the host need not wait for it.
   }];
   let dependentDialects = [
-    "mlir::arith::ArithDialect", "mlir::memref::MemRefDialect",
+    "mlir::arith::ArithDialect",
     "mlir::scf::SCFDialect", "mlir::tensor::TensorDialect"];
 }
 
@@ -46,6 +46,18 @@ def InsertChecksPass : Pass<"raddle-insert-checks", "mlir::func::FuncOp"> {
   let dependentDialects = [
     "mlir::arith::ArithDialect", "mlir::cf::ControlFlowDialect",
     "mlir::memref::MemRefDialect", "mlir::tensor::TensorDialect"];
+}
+
+def WidenStencilsPass : Pass<"raddle-widen-stencils", "mlir::func::FuncOp"> {
+  let summary = "Compute a whole tensor where an update in place would race";
+  let description = [{
+    A value that is computed from several windows of a tensor and inserted over
+    most of it needs a buffer of its own, and a copy back. This pass computes
+    the whole new tensor instead, border included, so that a loop can swap two
+    buffers.
+  }];
+  let dependentDialects = [
+    "mlir::arith::ArithDialect", "mlir::linalg::LinalgDialect"];
 }
 
 def FormFusionsPass : Pass<"raddle-form-fusions", "mlir::func::FuncOp"> {

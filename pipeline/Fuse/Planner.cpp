@@ -7,6 +7,9 @@
 //              and a consumer, or two readers of one tensor;
 //   recompute  every consumer of a kernel takes a copy of its ops.
 //
+// When no such merge is left, neighbours that share nothing are joined too, for
+// the launch that it saves.
+//
 // A round makes the best merges that do not touch one another, then looks again
 // around the kernels that changed. Kernels have a bounded size, so the number
 // of rounds is bounded, and the time is linear in the block.
@@ -65,7 +68,8 @@ private:
   bool canMoveDown(const Group &group, int position) const;
   std::optional<Merge> join(Group *first, Group *second);
   std::optional<Merge> recompute(Group *producer);
-  SmallVector<Merge, 0> findMerges();
+  SmallVector<Merge, 0> findMerges(bool joinsStrangers);
+  void mergeAll(bool joinsStrangers);
 
   Block &block;
   const Extents &extents;
@@ -226,7 +230,7 @@ std::optional<Merge> Planner::recompute(Group *producer) {
   return merge;
 }
 
-SmallVector<Merge, 0> Planner::findMerges() {
+SmallVector<Merge, 0> Planner::findMerges(bool joinsStrangers) {
   SmallVector<Merge, 0> merges;
   auto consider = [&](std::optional<Merge> merge) {
     if (merge && merge->savedSeconds > 0)
@@ -247,6 +251,10 @@ SmallVector<Merge, 0> Planner::findMerges() {
   SetVector<std::pair<Group *, Group *>> pairs;
   for (Group *group : changed) {
     consider(recompute(group));
+    if (joinsStrangers && group != groups.begin())
+      pairs.insert({group - 1, group});
+    if (joinsStrangers && group != &groups.back())
+      pairs.insert({group, group + 1});
     for (Value root : group->kernel.roots)
       for (Group *reader : ArrayRef(readers[root]).take_front(1))
         pairs.insert({group, reader});
@@ -264,16 +272,18 @@ SmallVector<Merge, 0> Planner::findMerges() {
   return merges;
 }
 
-SmallVector<PlacedKernel, 0> Planner::run() {
-  seed();
+void Planner::mergeAll(bool joinsStrangers) {
+  for (Group &group : groups)
+    group.changed = true;
   for (;;) {
     index();
-    SmallVector<Merge, 0> merges = findMerges();
+    SmallVector<Merge, 0> merges = findMerges(joinsStrangers);
     if (merges.empty())
-      return {groups.begin(), groups.end()};
+      return;
     SmallVector<Merge *> queue(llvm::make_pointer_range(merges));
     llvm::sort(queue, [](Merge *lhs, Merge *rhs) {
-      return std::pair(-lhs->savedSeconds, lhs) < std::pair(-rhs->savedSeconds, rhs);
+      return std::pair(-lhs->savedSeconds, lhs) <
+             std::pair(-rhs->savedSeconds, rhs);
     });
 
     DenseSet<Group *> taken;
@@ -290,6 +300,13 @@ SmallVector<PlacedKernel, 0> Planner::run() {
       }
     }
   }
+}
+
+SmallVector<PlacedKernel, 0> Planner::run() {
+  seed();
+  mergeAll(/*joinsStrangers=*/false);
+  mergeAll(/*joinsStrangers=*/true);
+  return {groups.begin(), groups.end()};
 }
 
 SmallVector<PlacedKernel, 0> raddle::planKernels(Block &block,

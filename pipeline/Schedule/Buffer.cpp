@@ -139,13 +139,16 @@ SmallVector<Value> raddle::createLoads(OpBuilder &builder, Location loc,
   return values;
 }
 
-void raddle::createStores(OpBuilder &builder, Location loc, IndexAlgebra &index,
-                          Value flat, ArrayRef<LinearForm> addresses,
-                          ArrayRef<Value> values) {
+int64_t raddle::createStores(OpBuilder &builder, Location loc,
+                             IndexAlgebra &index, Value flat,
+                             ArrayRef<LinearForm> addresses,
+                             ArrayRef<Value> values) {
   Type type = getElementTypeOrSelf(flat);
+  int64_t singles = 0;
   for (ArrayRef<size_t> run : findVectors(index, type, addresses)) {
     Value address = index.toIndex(addresses[run.front()]);
     if (run.size() == 1) {
+      ++singles;
       memref::StoreOp::create(builder, loc, values[run.front()], flat, address);
       continue;
     }
@@ -155,4 +158,5 @@ void raddle::createStores(OpBuilder &builder, Location loc, IndexAlgebra &index,
     vector::StoreOp::create(builder, loc, vector, flat, address)
         .setAlignment(run.size() * getElementBytes(type));
   }
+  return singles;
 }

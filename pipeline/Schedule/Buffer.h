@@ -33,10 +33,11 @@ createLoads(mlir::OpBuilder &builder, mlir::Location loc, IndexAlgebra &index,
             mlir::Value flat, llvm::ArrayRef<LinearForm> addresses);
 
 /// Stores to a flat memref, as vectors where addresses are aligned neighbours.
-void createStores(mlir::OpBuilder &builder, mlir::Location loc,
-                  IndexAlgebra &index, mlir::Value flat,
-                  llvm::ArrayRef<LinearForm> addresses,
-                  llvm::ArrayRef<mlir::Value> values);
+/// Returns how many elements were stored one by one.
+int64_t createStores(mlir::OpBuilder &builder, mlir::Location loc,
+                     IndexAlgebra &index, mlir::Value flat,
+                     llvm::ArrayRef<LinearForm> addresses,
+                     llvm::ArrayRef<mlir::Value> values);
 
 } // namespace raddle
 

@@ -3,6 +3,7 @@
 #include "pipeline/Schedule/ElementEmitter.h"
 
 #include "dialects/GpuTarget.h"
+#include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/Dialect/UB/IR/UBOps.h"
 #include "mlir/IR/Matchers.h"
@@ -270,17 +271,23 @@ Lanes ElementEmitter::load(BlockArgument input, ArrayRef<Point> points) {
   for (const Point &point : points)
     addresses.push_back(buffer.getAddress(index, point.indices));
 
-  if (addresses.size() == 2) {
-    int64_t elementBytes = getElementBytes(getElementTypeOrSelf(input));
-    double bytes = estimateCount(getExtents(input)) * elementBytes;
-    bool isAdjacent = addresses[1] - addresses[0] == 1;
-    (isAdjacent ? traffic.adjacentBytes : traffic.scatteredBytes) += bytes;
-    if (isAdjacent && bytes > largestAdjacent) {
-      largestAdjacent = bytes;
-      traffic.vectorWidth = GpuTarget::kVectorBytes / elementBytes;
-    }
+  int64_t elementBytes = getElementBytes(input.getType());
+  double count = estimateCount(getExtents(input));
+  if (addresses.size() == 2 && addresses[1] - addresses[0] == 1) {
+    int64_t width = GpuTarget::kVectorBytes / elementBytes;
+    traffic.adjacentBytes += count * elementBytes;
+    if (traffic.vectorWidth == 0 || width < traffic.vectorWidth)
+      traffic.vectorWidth = width;
+  } else if (addresses.size() == 2) {
+    traffic.scatteredBytes += count * elementBytes;
   }
-  return createLoads(builder, loc, index, buffer.flat, addresses);
+
+  Lanes values = createLoads(builder, loc, index, buffer.flat, addresses);
+  if (4 * count >= estimateCount(getExtents(fusion.getYielded().front())))
+    for (Value value : values)
+      traffic.vectorSurplus +=
+          value.getDefiningOp<memref::LoadOp>() ? -elementBytes : elementBytes;
+  return values;
 }
 
 Lanes ElementEmitter::computeGeneric(OpResult result, ArrayRef<Point> points) {
@@ -372,10 +379,12 @@ void ElementEmitter::cloneForLanes(Operation &op, ArrayRef<Point> points,
   }
 
   if (auto read = dyn_cast<tensor::ExtractOp>(op)) {
-    SmallVector<Point, 1> sources(points.size());
-    for (auto [source, lane] : llvm::zip_equal(sources, lanes))
+    SmallVector<Point, 1> sources;
+    for (auto [point, lane] : llvm::zip_equal(points, lanes)) {
+      Point &source = sources.emplace_back(Point{{}, point.row});
       for (Value i : read.getIndices())
         source.indices.push_back(index.lift(lane.lookupOrDefault(i)));
+    }
     for (auto [value, lane] :
          llvm::zip_equal(evaluate(read.getTensor(), sources), lanes))
       lane.map(read.getResult(), value);
@@ -450,9 +459,13 @@ void ElementEmitter::store(ArrayRef<int64_t> outputs, ArrayRef<Point> points,
     for (const Point &point : own)
       addresses.push_back(getOutput(output).getAddress(index, point.indices));
   }
-  for (auto [output, write] : llvm::zip_equal(outputs, writes))
-    createStores(builder, loc, index, getOutput(output).flat, write.first,
-                 write.second);
+  for (auto [output, write] : llvm::zip_equal(outputs, writes)) {
+    Value flat = getOutput(output).flat;
+    int64_t singles =
+        createStores(builder, loc, index, flat, write.first, write.second);
+    traffic.vectorSurplus +=
+        (std::ssize(points) - 2 * singles) * getElementBytes(flat.getType());
+  }
 }
 
 std::optional<ElementEmitter::Place>

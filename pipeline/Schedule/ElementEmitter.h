@@ -27,14 +27,16 @@ struct Point {
 /// A value for each point of a bundle.
 using Lanes = llvm::SmallVector<mlir::Value, 4>;
 
-/// How a bundle of two points reads the inputs. Sizes are estimates, in bytes.
+/// How the bundles of a rehearsal touched memory.
 struct Traffic {
-  /// The inputs in which the second point's element follows the first's.
-  double adjacentBytes = 0;
-  /// Those in which it lies somewhere else.
-  double scatteredBytes = 0;
-  /// The lanes that make a full vector of the largest adjacent input, or 0.
+  /// Of bundles of two: the estimated size of the inputs in which the second
+  /// point's element follows the first's, and of those in which it does not.
+  double adjacentBytes = 0, scatteredBytes = 0;
+  /// The lanes that fill a vector of the widest adjacent elements, or 0.
   int64_t vectorWidth = 0;
+  /// How many more bytes were moved in vectors than one by one, small inputs
+  /// aside.
+  int64_t vectorSurplus = 0;
 };
 
 class ElementEmitter {
@@ -87,7 +89,7 @@ public:
   std::optional<Place> locate(mlir::OpOperand &operand, const Point &point);
 
   /// Runs `emit` with another emitter, and drops the ops and the assumptions.
-  /// Returns the traffic of the bundles of two that it evaluated.
+
   Traffic rehearse(llvm::function_ref<void(ElementEmitter &)> emit);
 
   /// For a rehearsal: an index of which nothing is known.
@@ -127,8 +129,6 @@ private:
   llvm::DenseMap<mlir::Value, Indices> extents;
   llvm::DenseMap<mlir::Value, Lanes> provided;
   ScopedMemo elements;
-  /// The size of the input that set `traffic.vectorWidth`.
-  double largestAdjacent = 0;
   Traffic traffic;
 };
 

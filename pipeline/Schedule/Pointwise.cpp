@@ -4,9 +4,12 @@
 // them. Of 1001 f32 elements, thread t has 4t to 4t + 3, and thread 250 the one
 // that is left.
 //
+// Where most accesses could not be vectors, as in a window at an odd offset, a
+// thread takes several single elements instead, a warp's width apart.
+//
 // Where inputs are adjacent along another axis than the outputs, a thread takes
-// a square of vectors instead, which it reads by one side and writes by the
-// other. A warp takes 4 x 8 squares, so that both cover whole sectors, and the
+// a square of vectors, which it reads by one side and writes by the other. A
+// warp takes 4 x 8 squares, so that both cover whole sectors, and the
 // transposition needs no shared memory.
 //
 //===----------------------------------------------------------------------===//
@@ -19,6 +22,10 @@
 
 using namespace mlir;
 using namespace raddle;
+
+static constexpr int64_t kWarp = GpuTarget::kWarpSize;
+/// With fewer, it is better to have more threads than more for each to do.
+static constexpr double kManyElements = 1 << 18;
 
 namespace {
 
@@ -38,7 +45,8 @@ private:
     return emitter.getExtents(emitter.fusion.getYielded().front());
   }
   Traffic probe(size_t axis);
-  void emitFlat(int64_t width);
+  bool isVectorizable(int64_t width);
+  void emitFlat(int64_t width, int64_t repeats);
   void emitSquares(size_t readAxis, int64_t height, int64_t width);
 
   ElementEmitter &emitter;
@@ -58,56 +66,80 @@ Traffic PointwiseSchedule::probe(size_t axis) {
   });
 }
 
-void PointwiseSchedule::emitFlat(int64_t width) {
-  LinearForm count = index.product(shape);
-  auto compute = [&](const LinearForm &first, int64_t lanes) {
-    SmallVector<Point, 0> points;
-    for (int64_t lane : llvm::seq(lanes))
-      points.push_back({index.delinearize(first + lane, shape)});
-    emitter.store(outputs, points, shape);
-  };
+/// Computes `repeats` vectors, a warp's worth apart, from position `first` on.
+static void storeVectors(ElementEmitter &emitter, ArrayRef<int64_t> outputs,
+                         const LinearForm &first, int64_t width,
+                         int64_t repeats) {
+  const Indices &shape =
+      emitter.getExtents(emitter.fusion.getYielded().front());
   // Rows that are whole vectors spare a division for each lane.
-  if (!shape.empty() && index.product(ArrayRef(shape).drop_back()) != 1)
-    index.requireMultiple(shape.back(), width);
-  bool hasTail = !index.isKnownMultiple(count, width);
-
-  team.forEachItem(
-      "pointwise", index.ceilDivide(count, width), [&](const LinearForm &item) {
-        LinearForm first = item * width;
-        flow.branch(
-            hasTail ? index.lessThan(first + (width - 1), count) : Value(),
-            [&] { compute(first, width); },
-            [&] {
-              flow.repeat(count - first, /*unroll=*/0,
-                          [&](const LinearForm &i) { compute(first + i, 1); });
-            });
-      });
+  if (!shape.empty() && emitter.index.product(ArrayRef(shape).drop_back()) != 1)
+    emitter.index.requireMultiple(shape.back(), width);
+  SmallVector<Point, 0> points;
+  for (int64_t repeat : llvm::seq(repeats))
+    for (int64_t lane : llvm::seq(width))
+      points.push_back({emitter.index.delinearize(
+          first + (repeat * kWarp * width + lane), shape)});
+  emitter.store(outputs, points, shape);
 }
 
+bool PointwiseSchedule::isVectorizable(int64_t width) {
+  Traffic traffic = emitter.rehearse([&](ElementEmitter &trial) {
+    storeVectors(trial, outputs, trial.getUnknown() * width, width, 1);
+  });
+  return traffic.vectorSurplus > 0;
+}
+
+void PointwiseSchedule::emitFlat(int64_t width, int64_t repeats) {
+  LinearForm count = index.product(shape);
+  int64_t span = repeats == 1 ? width : kWarp * width * repeats;
+  LinearForm items = index.ceilDivide(count, span) * (repeats == 1 ? 1 : kWarp);
+  team.forEachItem("pointwise", items, [&](const LinearForm &item) {
+    LinearForm lane = repeats == 1 ? 0 : index.digit(item, 1, kWarp);
+    LinearForm start = (repeats == 1 ? item : index.divide(item, kWarp)) * span;
+
+    bool hasTail = count.asConstant()
+                       ? count.getConstant() % span != 0
+                       : repeats != 1 || !index.isKnownMultiple(count, width);
+    flow.branch(
+        hasTail ? index.lessThan(start + (span - 1), count) : Value(),
+        [&] {
+          storeVectors(emitter, outputs, start + lane * width, width, repeats);
+        },
+        [&] {
+          flow.loop(lane, count - start, repeats == 1 ? 1 : kWarp, /*unroll=*/0,
+                    {}, [&](const LinearForm &i, ValueRange) {
+                      storeVectors(emitter, outputs, start + i, 1, 1);
+                      return FlowBuilder::Values();
+                    });
+        });
+  });
+}
+
+/// Takes the outputs as a matrix, whose rows end at `readAxis`.
 void PointwiseSchedule::emitSquares(size_t readAxis, int64_t height,
                                     int64_t width) {
-  // The side with the narrower vectors needs more threads to fill a sector.
-  int64_t down = height < width ? 8 : 4, across = GpuTarget::kWarpSize / down;
-  Indices warps = shape;
-  warps[readAxis] = index.ceilDivide(shape[readAxis], down * height);
-  warps.back() = index.ceilDivide(shape.back(), across * width);
+  ArrayRef<LinearForm> outer = ArrayRef(shape).take_front(readAxis + 1);
+  ArrayRef<LinearForm> inner = ArrayRef(shape).drop_front(readAxis + 1);
+  LinearForm rows = index.product(outer), columns = index.product(inner);
+  int64_t down = height < width ? 8 : 4, across = kWarp / down;
+  Indices warps{index.ceilDivide(rows, down * height),
+                index.ceilDivide(columns, across * width)};
 
   team.forEachItem(
-      "transpose", index.product(warps) * GpuTarget::kWarpSize,
-      [&](const LinearForm &item) {
-        Indices corner =
-            index.delinearize(index.divide(item, GpuTarget::kWarpSize), warps);
-        LinearForm &row = corner[readAxis], &column = corner.back();
-        row = (row * down + index.digit(item, across, down)) * height;
-        column = (column * across + index.digit(item, 1, across)) * width;
-        Value isInside = index.lessThan(row, shape[readAxis]);
-        isInside = index.both(isInside, index.lessThan(column, shape.back()));
-        flow.branch(isInside, [&] {
+      "transpose", index.product(warps) * kWarp, [&](const LinearForm &item) {
+        Indices warp = index.delinearize(index.divide(item, kWarp), warps);
+        LinearForm row =
+            (warp[0] * down + index.digit(item, across, down)) * height;
+        LinearForm column =
+            (warp[1] * across + index.digit(item, 1, across)) * width;
+        Value isInside = index.lessThan(row, rows);
+        flow.branch(index.both(isInside, index.lessThan(column, columns)), [&] {
           SmallVector<Point, 0> points;
           for (int64_t i : llvm::seq(height * width)) {
-            Indices &at = points.emplace_back(Point{corner}).indices;
-            at[readAxis] += i / width;
-            at.back() += i % width;
+            Point &point = points.emplace_back(
+                Point{index.delinearize(row + i / width, outer)});
+            point.indices.append(index.delinearize(column + i % width, inner));
           }
           emitter.store(outputs, points, shape);
         });
@@ -115,20 +147,20 @@ void PointwiseSchedule::emitSquares(size_t readAxis, int64_t height,
 }
 
 void PointwiseSchedule::run() {
-  int64_t width = GpuTarget::kVectorBytes;
+  int64_t outputBytes = 1;
   for (Value output : emitter.fusion.getOutputs())
-    width = std::min(width, GpuTarget::kVectorBytes /
-                                getElementBytes(getElementTypeOrSelf(output)));
-  if (estimateCount(shape) <= 1)
-    return emitFlat(1);
+    outputBytes = std::max(outputBytes, getElementBytes(output.getType()));
+  double count = estimateCount(shape);
+  if (count <= 1)
+    return emitFlat(1, 1);
 
-  // Two vectors to a thread would leave gaps in each of a warp's accesses.
+  // Two vectors side by side would leave gaps in each of a warp's accesses.
+  int64_t fullWidth = GpuTarget::kVectorBytes / outputBytes;
   Traffic along = probe(shape.size() - 1);
-  double outputBytes = estimateCount(shape) * GpuTarget::kVectorBytes / width;
-  if (along.vectorWidth != 0 && along.adjacentBytes >= outputBytes / 2)
-    width = std::min(width, along.vectorWidth);
+  int64_t width =
+      std::min(fullWidth, along.vectorWidth ? along.vectorWidth : fullWidth);
 
-  if (team.isGrid() && along.scatteredBytes >= outputBytes / 4 &&
+  if (team.isGrid() && along.scatteredBytes >= count * outputBytes / 4 &&
       estimateCount(shape.back()) >= 8) {
     for (size_t axis : llvm::reverse(llvm::seq(shape.size() - 1))) {
       Traffic other = estimateCount(shape[axis]) >= 8 ? probe(axis) : Traffic();
@@ -138,10 +170,15 @@ void PointwiseSchedule::run() {
           shape[axis], std::min<int64_t>(other.vectorWidth, 8));
       return emitSquares(
           axis, height,
-          index.requireWidth(shape.back(), std::min(width, 32 / height)));
+          index.requireWidth(shape.back(), std::min(width, kWarp / height)));
     }
   }
-  emitFlat(width);
+
+  while (width > 1 && !isVectorizable(width))
+    width /= 2;
+  // Narrow accesses are repeated, to keep as many bytes in flight.
+  bool isLarge = team.isGrid() && count >= kManyElements;
+  emitFlat(width, isLarge ? std::min<int64_t>(fullWidth / width, 4) : 1);
 }
 
 void raddle::schedulePointwise(ElementEmitter &emitter, Team &team) {

@@ -207,7 +207,8 @@ void ProductSchedule::emitEpilogue(const Multiplier::Seat &seat,
                                       builder, loc, initial,
                                       convertScalarToDtype(
                                           builder, loc, sum, initial.getType(),
-                                          /*isUnsignedCast=*/false)));
+                                          /*isUnsignedCast=*/false),
+                                      /*lhsIsInitial=*/true));
     emitter.provide(op.getResult(0), results);
     emitter.store(outputs, elements, emitter.getExtents(op.getResult(0)));
   };

@@ -48,8 +48,8 @@ struct Space {
 /// each lane, each result of each of them.
 struct Phase {
   Values getIdentities(OpBuilder &builder, Location loc, int64_t lanes) const;
-  Values merge(OpBuilder &builder, Location loc, ValueRange lhs,
-               ValueRange rhs) const;
+  Values merge(OpBuilder &builder, Location loc, ValueRange lhs, ValueRange rhs,
+               bool lhsIsInitial = false) const;
 
   SmallVector<linalg::GenericOp> ops;
   SmallVector<Value> results;
@@ -147,15 +147,16 @@ Values Phase::getIdentities(OpBuilder &builder, Location loc,
 }
 
 Values Phase::merge(OpBuilder &builder, Location loc, ValueRange lhs,
-                    ValueRange rhs) const {
+                    ValueRange rhs, bool lhsIsInitial) const {
   Values merged;
-  while (merged.size() < lhs.size())
-    for (linalg::GenericOp op : ops)
-      llvm::append_range(merged,
-                         Combiner::match(op)->merge(
-                             builder, loc,
-                             lhs.slice(merged.size(), op.getNumResults()),
-                             rhs.slice(merged.size(), op.getNumResults())));
+  while (merged.size() < lhs.size()) {
+    for (linalg::GenericOp op : ops) {
+      size_t first = merged.size(), count = op.getNumResults();
+      llvm::append_range(merged, Combiner::match(op)->merge(
+                                     builder, loc, lhs.slice(first, count),
+                                     rhs.slice(first, count), lhsIsInitial));
+    }
+  }
   return merged;
 }
 
@@ -169,8 +170,10 @@ ReductionSchedule::ReductionSchedule(ElementEmitter &emitter, Team &team,
   DenseMap<Value, size_t> depths;
   for (Operation &op : emitter.fusion.getBody()->without_terminator()) {
     size_t depth = 0;
-    for (Value operand : op.getOperands())
-      depth = std::max(depth, depths.lookup(operand));
+    op.walk([&](Operation *inner) {
+      for (Value operand : inner->getOperands())
+        depth = std::max(depth, depths.lookup(operand));
+    });
     if (llvm::is_contained(reductions, &op)) {
       phases.resize(std::max(phases.size(), ++depth));
       phases[depth - 1].ops.push_back(cast<linalg::GenericOp>(op));
@@ -408,7 +411,8 @@ void ReductionSchedule::provide(const Phase &phase, ValueRange state) {
 void ReductionSchedule::finish(const Seat &seat, const Phase &phase,
                                ValueRange total) {
   provide(phase, flow.guard(seat.hasRow, total, [&] {
-    return phase.merge(builder, loc, getInitialValues(seat, phase), total);
+    return phase.merge(builder, loc, getInitialValues(seat, phase), total,
+                       /*lhsIsInitial=*/true);
   }));
 }
 
@@ -520,19 +524,21 @@ void ReductionSchedule::run() {
   bool mayShare = llvm::all_of(phases.front().ops, [](linalg::GenericOp op) {
     return Combiner::match(op).has_value();
   });
-  auto emit = [&](int64_t likelyLength) {
-    RowLayout layout = chooseLayout(
-        {rows, length, alongRow, width, mayShare, !revisitsRows, likelyLength});
+  auto emit = [&](int64_t likelyLength, bool maySplit) {
+    RowLayout layout = chooseLayout({rows, length, alongRow, width, mayShare,
+                                     maySplit && !revisitsRows, likelyLength});
     layout.splits == 1 ? emitWhole(layout) : emitSplit(layout);
   };
+  if (!team.isGrid() || !alongRow || !mayShare || length.asConstant())
+    return emit(team.isGrid() ? 4 * kLongRow : 128, /*maySplit=*/true);
 
-  // How many threads suit a row depends too much on its length to guess.
-  if (!team.isGrid() || !alongRow || !mayShare || length.asConstant() ||
-      estimateCount(rows) < 64)
-    return emit(team.isGrid() ? 4 * kLongRow : 128);
+  // What suits a row depends too much on its length to guess. With few rows,
+  // the question is not a warp or a block, but a block or several.
+  int64_t longRow = estimateCount(rows) < 64 ? 8 * kLongRow : kLongRow;
   flow.branch(
-      index.lessThan(length, kLongRow), [&] { emit(256); },
-      [&] { emit(4 * kLongRow); });
+      index.lessThan(length, longRow),
+      [&] { emit(longRow / 8, /*maySplit=*/false); },
+      [&] { emit(4 * longRow, /*maySplit=*/true); });
 }
 
 void raddle::scheduleReductions(ElementEmitter &emitter, Team &team,
