@@ -3,6 +3,7 @@
 #include "pipeline/Pipeline.h"
 
 #include "dialects/Raddle.h"
+#include "mlir/IR/Verifier.h"
 #include "mlir/InitAllDialects.h"
 #include "mlir/InitAllExtensions.h"
 #include "mlir/Pass/PassManager.h"
@@ -81,9 +82,14 @@ LogicalResult raddle::runStages(ModuleOp module, Stage last,
   context->loadDialect<RaddleDialect>();
   module->setAttr(kTargetAttrName, StringAttr::get(context, options.arch));
 
+  if (failed(verify(module)))
+    return failure();
+
+  // Verifying after each pass would take as long as the passes.
   PassManager pm(context);
+  pm.enableVerifier(false);
   for (const StageInfo &stage :
        ArrayRef(kStages).take_front(static_cast<size_t>(last) + 1))
     stage.build(pm, options);
-  return pm.run(module);
+  return success(succeeded(pm.run(module)) && succeeded(verify(module)));
 }

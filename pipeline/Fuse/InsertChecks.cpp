@@ -210,9 +210,10 @@ void Checker::check(Operation *op) {
       .Case([&](tensor::InsertOp write) {
         checkElement(write.getDest(), write.getIndices());
       })
-      .Case<memref::LoadOp, memref::StoreOp>([&](auto access) {
-        checkElement(access.getMemRef(), access.getIndices());
-      })
+      .Case<memref::AtomicRMWOp, memref::LoadOp, memref::StoreOp>(
+          [&](auto access) {
+            checkElement(access.getMemref(), access.getIndices());
+          })
       .Case<tensor::ExtractSliceOp, memref::SubViewOp>(
           [&](auto slice) { checkSlice(slice.getSource(), slice); })
       .Case<tensor::InsertSliceOp, tensor::ParallelInsertSliceOp>(

@@ -53,9 +53,9 @@ private:
 
 Summary Offloader::summarize(Operation *op) {
   Summary summary;
-  if (isa<memref::LoadOp, memref::StoreOp>(op)) {
+  if (isa<memref::AtomicRMWOp, memref::LoadOp, memref::StoreOp>(op)) {
     summary.accessesMemory = true;
-    summary.needsDevice = isa<memref::StoreOp>(op);
+    summary.needsDevice = !isa<memref::LoadOp>(op);
   } else if (isa<scf::ForOp, scf::WhileOp, scf::IfOp, scf::IndexSwitchOp,
                  func::FuncOp>(op)) {
     for (Region &region : op->getRegions()) {

@@ -107,8 +107,11 @@ void PointwiseSchedule::emitFlat(int64_t width, int64_t repeats) {
           storeVectors(emitter, outputs, start + lane * width, width, repeats);
         },
         [&] {
-          flow.loop(lane, count - start, repeats == 1 ? 1 : kWarp, /*unroll=*/0,
-                    {}, [&](const LinearForm &i, ValueRange) {
+          // With no bound on it, this loop would be unrolled at a cost in
+          // registers.
+          flow.loop(lane, index.min(count - start, span - 1),
+                    repeats == 1 ? 1 : kWarp, /*unroll=*/0, {},
+                    [&](const LinearForm &i, ValueRange) {
                       storeVectors(emitter, outputs, start + i, 1, 1);
                       return FlowBuilder::Values();
                     });
