@@ -290,3 +290,15 @@ def test_rounding_modes(raddle, place, t, ulp):
     results = evaluate(raddle, place, "f64", ops, a, a, arch="sm_80")
     for (mode, up), got in zip(rounded.items(), results, strict=True):
         np.testing.assert_array_equal(got, signs * (1 + up * ulp), err_msg=mode)
+
+
+@pytest.mark.parametrize("place", ["host", "device"])
+@pytest.mark.parametrize(("t", "top"), [("i32", 2**30), ("i64", 2**62)])
+def test_integers_round_once_to_bf16(raddle, place, t, top):
+    tie = top + (top >> 8)
+    a = np.array([tie + 1, tie, tie - 1, -tie - 1, -tie, -2 * top, 3, 0], INTEGERS[t])
+    ops = [(f"%r = arith.{op} %a : {t} to bf16", "bf16") for op in ("sitofp", "uitofp")]
+    signed, unsigned = evaluate(raddle, place, t, ops, a, a, arch="sm_80")
+    above = top + (top >> 7)
+    assert signed.tolist() == [above, top, top, -above, -top, -2 * top, 3, 0]
+    assert unsigned.tolist() == [above, top, top, 3 * top, 3 * top, 2 * top, 3, 0]

@@ -95,7 +95,8 @@ inline constexpr uint64_t kLaunchHeaderWords = 7;
 /// arguments, and returns a word. Where that is 0 the call has failed, and the
 /// entry must return; the runtime frees what it held.
 namespace service {
-/// (elementBytes, rank, extents *, result or -1) -> address
+/// (elementBytes, rank, extents *, result or -1, site of a bad shape) ->
+/// address
 inline constexpr char kAllocate[] = "raddle_allocate";
 /// (address)
 inline constexpr char kFree[] = "raddle_free";

@@ -158,12 +158,12 @@ void Call::publishResults() {
 //===----------------------------------------------------------------------===//
 
 uint64_t Call::allocate(uint64_t elementBytes, uint64_t rank,
-                        const int64_t *extents, int64_t result) {
+                        const int64_t *extents, int64_t result, uint64_t site) {
   std::span shape(extents, rank);
   std::optional<uint64_t> bytes = countBytes(elementBytes, shape);
   if (!bytes)
-    return record(makeError(RADDLE_ERROR_CHECK_FAILED, "@", entry.name,
-                            " needs a tensor of the impossible shape ",
+    return record(makeError(RADDLE_ERROR_CHECK_FAILED,
+                            program.variant->sites.items[site], ": ",
                             printShape(shape)));
 
   if (result >= 0) {

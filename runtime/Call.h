@@ -23,7 +23,7 @@ public:
 
   /// The services of Abi.h.
   uint64_t allocate(uint64_t elementBytes, uint64_t rank,
-                    const int64_t *extents, int64_t result);
+                    const int64_t *extents, int64_t result, uint64_t site);
   uint64_t free(uint64_t address);
   uint64_t launch(uint64_t kernel, uint64_t *words);
   uint64_t copy(uint64_t to, uint64_t from, uint64_t bytes);

@@ -4,7 +4,9 @@
 
 #include "llvm/Analysis/ValueTracking.h"
 #include "llvm/IR/Constants.h"
-#include "llvm/IR/Instructions.h"
+#include "llvm/IR/IRBuilder.h"
+#include "llvm/IR/InstIterator.h"
+#include "llvm/IR/IntrinsicInst.h"
 #include "llvm/IRReader/IRReader.h"
 #include "llvm/Linker/Linker.h"
 #include "llvm/MC/TargetRegistry.h"
@@ -15,6 +17,7 @@
 #include "llvm/Support/Program.h"
 #include "llvm/Support/SourceMgr.h"
 #include "llvm/Support/TargetSelect.h"
+#include "llvm/Transforms/Vectorize/LoadStoreVectorizer.h"
 
 using namespace llvm;
 using namespace raddle;
@@ -127,6 +130,37 @@ static Error linkLibdevice(Module &module) {
   return Error::success();
 }
 
+/// LLVM's vectorizer fills out a run of loads with elements that nobody asked
+/// for, and masks them; the back end then loads them all. They may lie past the
+/// end of a buffer, or be another thread's, so this takes such loads apart.
+static void splitMaskedLoads(Function &function) {
+  for (Instruction &instruction :
+       make_early_inc_range(instructions(function))) {
+    auto *load = dyn_cast<IntrinsicInst>(&instruction);
+    if (!load || load->getIntrinsicID() != Intrinsic::masked_load)
+      continue;
+    auto *mask = dyn_cast<Constant>(load->getArgOperand(1));
+    if (!mask)
+      continue;
+    IRBuilder<> builder(load);
+    auto *type = cast<FixedVectorType>(load->getType());
+    Type *element = type->getElementType();
+    uint64_t bytes = function.getDataLayout().getTypeAllocSize(element);
+    Value *result = load->getArgOperand(2);
+    for (unsigned lane = 0; lane < type->getNumElements(); ++lane) {
+      if (!mask->getAggregateElement(lane)->isOneValue())
+        continue;
+      Value *value = builder.CreateAlignedLoad(
+          element,
+          builder.CreateConstGEP1_64(element, load->getArgOperand(0), lane),
+          commonAlignment(load->getParamAlign(0).valueOrOne(), lane * bytes));
+      result = builder.CreateInsertElement(result, value, lane);
+    }
+    load->replaceAllUsesWith(result);
+    load->eraseFromParent();
+  }
+}
+
 static void optimize(Module &module, TargetMachine &machine) {
   LoopAnalysisManager loops;
   FunctionAnalysisManager functions;
@@ -142,8 +176,18 @@ static void optimize(Module &module, TargetMachine &machine) {
   builder.registerFunctionAnalyses(functions);
   builder.registerLoopAnalyses(loops);
   builder.crossRegisterProxies(loops, functions, components, modules);
-  builder.buildPerModuleDefaultPipeline(OptimizationLevel::O3)
-      .run(module, modules);
+  ModulePassManager passes =
+      builder.buildPerModuleDefaultPipeline(OptimizationLevel::O3);
+  passes.addPass(createModuleToFunctionPassAdaptor(LoadStoreVectorizerPass()));
+  passes.run(module, modules);
+
+  for (Function &function : module) {
+    if (function.isDeclaration())
+      continue;
+    splitMaskedLoads(function);
+    // This keeps the back end from running the vectorizer again.
+    function.addFnAttr(Attribute::NoImplicitFloat);
+  }
 }
 
 Expected<std::unique_ptr<TargetMachine>>

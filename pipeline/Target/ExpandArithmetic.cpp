@@ -50,6 +50,7 @@ private:
   Value raiseBySquaring(Value base, int64_t exponent);
   Value raiseInteger(Value base, Value exponent);
   Value truncate(Value wide, arith::RoundingMode mode);
+  Value convertToBfloat(Value x, bool isSigned);
   Value classify(llvm::FPClassTest classes);
   void guardDivision(bool isSigned);
 
@@ -76,6 +77,9 @@ struct ExpandArithmetic
   void runOnOperation() override;
 };
 } // namespace
+
+/// The significant bits of an f32.
+static constexpr unsigned kFloatPrecision = 24;
 
 static unsigned getWidth(Type type) {
   return type.isIndex() ? 64 : type.getIntOrFloatBitWidth();
@@ -231,6 +235,28 @@ Value Expander::truncate(Value wide, arith::RoundingMode mode) {
   return make<arith::SelectOp>(outwards, outer, inner);
 }
 
+/// LLVM goes by way of f32, and so rounds twice. Here the bits that f32 would
+/// drop are first gathered into the last one that it keeps.
+Value Expander::convertToBfloat(Value x, bool isSigned) {
+  Type type = x.getType();
+  Value one = integer(type, 1);
+  Value zeros =
+      make<math::CountLeadingZerosOp>(isSigned ? make<math::AbsIOp>(x) : x);
+  Value excess = make<arith::MaxSIOp>(
+      make<arith::SubIOp>(integer(type, getWidth(type) - kFloatPrecision),
+                          zeros),
+      integer(type, 0));
+  Value unit = make<arith::ShLIOp>(one, excess);
+  Value dropped = make<arith::AndIOp>(x, make<arith::SubIOp>(unit, one));
+  Value kept = make<arith::XOrIOp>(x, dropped);
+  Value odd =
+      make<arith::SelectOp>(make<arith::CmpIOp>(CmpIPredicate::eq, kept, x), x,
+                            make<arith::OrIOp>(kept, unit));
+  return resize(isSigned ? make<arith::SIToFPOp>(getF32Type(), odd)
+                         : make<arith::UIToFPOp>(getF32Type(), odd),
+                getBF16Type());
+}
+
 Value Expander::classify(llvm::FPClassTest classes) {
   return mapElements([&](ValueRange operands) {
     return make<LLVM::IsFPClass>(getI1Type(), operands[0], uint32_t(classes));
@@ -297,6 +323,14 @@ SmallVector<Value, 2> Expander::expand() {
         return Values{make<arith::MaximumFOp>(
             make<arith::MinimumFOp>(clamp.getValue(), clamp.getMax()),
             clamp.getMin())};
+      })
+      .Case<arith::SIToFPOp, arith::UIToFPOp>([&](auto cast) {
+        if (!getElementTypeOrSelf(cast.getOut()).isBF16() ||
+            getWidth(getElementTypeOrSelf(cast.getIn())) <= kFloatPrecision)
+          return Values();
+        return Values{mapElements([&](ValueRange x) {
+          return convertToBfloat(x[0], isa<arith::SIToFPOp>(op));
+        })};
       })
       .Case([&](math::IsInfOp) { return Values{classify(llvm::fcInf)}; })
       .Case([&](math::IsNormalOp) { return Values{classify(llvm::fcNormal)}; })

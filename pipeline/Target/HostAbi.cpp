@@ -52,6 +52,7 @@ private:
   void lowerChecks();
 
   Value word(int64_t value);
+  Value addSite(StringRef message);
   Value getWordAddress(Value words, int64_t index);
   Value loadWord(Value words, int64_t index, Type type);
   Value loadFromFrame(size_t offset);
@@ -93,6 +94,13 @@ Value HostLowering::word(int64_t value) {
     constant = LLVM::ConstantOp::create(prologue, entry.getLoc(), i64, value);
   }
   return constant;
+}
+
+/// Returns the number of a new site, at the op that is being lowered.
+Value HostLowering::addSite(StringRef message) {
+  sites.push_back(
+      builder.getStringAttr(describeSite(builder.getLoc(), message)));
+  return word(sites.size() - 1);
 }
 
 Value HostLowering::getWordAddress(Value words, int64_t index) {
@@ -195,7 +203,8 @@ LogicalResult HostLowering::lowerAlloc(Value memref, ValueRange dynamicSizes) {
 
   Value base = callOrReturn(service::kAllocate,
                             {word(getStorageBytes(type.getElementType())),
-                             word(type.getRank()), pack(extents), word(result)},
+                             word(type.getRank()), pack(extents), word(result),
+                             addSite("a tensor has an impossible shape")},
                             pointer);
   if (getPointerType(type) != pointer)
     base = LLVM::AddrSpaceCastOp::create(builder, getPointerType(type), base);
@@ -311,8 +320,7 @@ void HostLowering::prepare(Operation *op) {
 
 LogicalResult HostLowering::lower(Operation *op) {
   if (auto check = dyn_cast<cf::AssertOp>(op)) {
-    checks.emplace_back(check, word(sites.size()));
-    sites.push_back(builder.getStringAttr(describeCheck(check)));
+    checks.emplace_back(check, addSite(check.getMsg()));
     return success();
   }
   if (!touchesMemRef(op) &&

@@ -222,14 +222,19 @@ FailureOr<KernelAbi> KernelLowering::run() {
     Value operand = entry.getArgument(index);
     SmallVector<Value> fields;
     for (Type type : getFieldTypes(operand.getType())) {
+      // PTX has no parameters of odd widths.
+      if (type.isInteger())
+        type = getStorageType(type);
       fieldAttrs.push_back(fields.empty() ? kernel.getArgAttrDict(index)
                                           : nullptr);
       fields.push_back(entry.addArgument(type, operand.getLoc()));
     }
     if (isMemRef(operand))
       defineFromFields(operand, fields);
-    else if (operand.getType().isIntOrIndexOrFloat())
-      operand.replaceAllUsesWith(fields.front());
+    else if (operand.getType().isIntOrIndexOrFloat() &&
+             getStorageBytes(operand.getType()) <= 8)
+      operand.replaceAllUsesWith(
+          fromStorage(fields.front(), operand.getType()));
     else
       return kernel.emitOpError("cannot take ") << operand.getType();
   }

@@ -31,7 +31,8 @@ void NumberChecks::runOnOperation() {
     kernel.walk([&](cf::AssertOp check) {
       check->setAttr(kCheckAttrName,
                      builder.getI32IntegerAttr(messages.size()));
-      messages.push_back(builder.getStringAttr(describeCheck(check)));
+      messages.push_back(
+          builder.getStringAttr(describeSite(check.getLoc(), check.getMsg())));
       check.setMsg("");
     });
     if (messages.empty())

@@ -41,8 +41,8 @@ def ExpandArithmeticPass
     Transcendental functions and `remf` become calls, one for each element: of
     libdevice in a kernel, and of libm on the host. f16 and bf16 go through f32.
     Only the `afn` flag selects an approximation. Integer powers, rounding
-    divisions and directed roundings are spelled out. On the host, a division
-    by zero fails the call, and one that overflows wraps around.
+    divisions, and roundings that LLVM would get wrong are spelled out. On the
+    host, a division by zero fails the call, and one that overflows wraps around.
   }];
   let dependentDialects = ["::mlir::arith::ArithDialect",
     "::mlir::cf::ControlFlowDialect", "::mlir::LLVM::LLVMDialect",

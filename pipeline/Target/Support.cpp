@@ -21,13 +21,12 @@ raddle::target::Launches raddle::target::findLaunches(ModuleOp module) {
   return launches;
 }
 
-std::string raddle::target::describeCheck(cf::AssertOp check) {
-  auto position = check.getLoc()->findInstanceOf<FileLineColLoc>();
+std::string raddle::target::describeSite(Location loc, StringRef message) {
+  auto position = loc->findInstanceOf<FileLineColLoc>();
   if (!position)
-    return check.getMsg().str();
+    return message.str();
   return llvm::formatv("{0}:{1}:{2}: {3}", position.getFilename().getValue(),
-                       position.getLine(), position.getColumn(),
-                       check.getMsg());
+                       position.getLine(), position.getColumn(), message);
 }
 
 void raddle::target::applyOnce(ArrayRef<Operation *> ops,

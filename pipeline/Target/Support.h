@@ -38,7 +38,7 @@ using Launches = llvm::MapVector<mlir::gpu::GPUFuncOp,
 Launches findLaunches(mlir::ModuleOp module);
 
 /// Returns "FILE:LINE:COLUMN: message".
-std::string describeCheck(mlir::cf::AssertOp check);
+std::string describeSite(mlir::Location loc, llvm::StringRef message);
 
 /// Tries `patterns` once on each of `ops`, in that order, without folding.
 void applyOnce(llvm::ArrayRef<mlir::Operation *> ops,

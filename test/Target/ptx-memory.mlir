@@ -89,6 +89,26 @@ gpu.module @kernels {
     gpu.return
   }
 
+  // Neighbouring loads are merged, but never padded to a fourth element.
+  // CHECK-LABEL:   .entry seven_elements(
+  // CHECK:         .param .u16 seven_elements_param_2
+  // CHECK:         ld.global.nc.v4.b32
+  // CHECK-NOT:     ld.global.nc.v4
+  // CHECK:         ret;
+  gpu.func @seven_elements(%x: memref<?xf32>, %y: memref<?xf32>, %odd: i13) kernel {
+    %c0 = arith.constant 0 : index
+    %c1 = arith.constant 1 : index
+    %c7 = arith.constant 7 : index
+    %start = arith.sitofp %odd : i13 to f32
+    %sum = scf.for %i = %c0 to %c7 step %c1 iter_args(%partial = %start) -> f32 {
+      %v = memref.load %x[%i] : memref<?xf32>
+      %next = arith.addf %partial, %v : f32
+      scf.yield %next : f32
+    }
+    memref.store %sum, %y[%c0] : memref<?xf32>
+    gpu.return
+  }
+
   // REPORT: indexed_at_run_time: {{.*}} stack 256,
   gpu.func @indexed_at_run_time(%y: memref<?xf32>, %i: index, %j: index) kernel {
     %v = memref.load %y[%i] : memref<?xf32>
@@ -115,6 +135,9 @@ func.func @main(%a: f32, %n: index, %x: memref<?xf32>, %flags: memref<8xi1>, %h:
   gpu.launch_func @kernels::@tensor_cores blocks in (%c1, %c1, %c1) threads in (%c32, %c1, %c1)
       dynamic_shared_memory_size %shared
       args(%h : memref<512xf16>, %y : memref<?xf32>, %n : index)
+  %odd = arith.index_cast %n : index to i13
+  gpu.launch_func @kernels::@seven_elements blocks in (%c1, %c1, %c1) threads in (%c1, %c1, %c1)
+      args(%x : memref<?xf32>, %y : memref<?xf32>, %odd : i13)
   gpu.launch_func @kernels::@indexed_at_run_time blocks in (%c1, %c1, %c1) threads in (%c1, %c1, %c1)
       args(%y : memref<?xf32>, %n : index, %c1 : index)
   return %y, %out : memref<?xf32>, memref<8xi1>

@@ -145,7 +145,7 @@ TEST_F(Runtime, CountsTemporariesWhicheverBufferIsReturned) {
     EXPECT_EQ(call.statistics.tempBytes, test.tempBytes);
   }
   EXPECT_THAT(Call(1)(program, {x, y, integer(0), integer(-2)}),
-              HasSubstr("impossible shape -2"));
+              HasSubstr(":6:8: a tensor has an impossible shape: -2"));
 }
 
 namespace {
