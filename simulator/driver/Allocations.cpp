@@ -80,15 +80,6 @@ CUresult cuMemFreeHost(void *host) {
   });
 }
 
-CUresult cuMemHostRegister(void *host, size_t bytes, unsigned) {
-  return inContext([&](Device &device) {
-    require(host && bytes, "there is no memory to register");
-    device.memory.map(host, bytes);
-  });
-}
-
-CUresult cuMemHostUnregister(void *host) { return cuMemFreeHost(host); }
-
 CUresult cuMemHostGetDevicePointer(CUdeviceptr *address, void *host, unsigned) {
   return inContext([&](Device &device) {
     const Allocation *allocation = device.memory.find(addressOf(host));

@@ -27,7 +27,6 @@ constexpr std::array kErrors{
     ERROR(CUDA_ERROR_NOT_FOUND, "there is no such name"),
     ERROR(CUDA_ERROR_ILLEGAL_ADDRESS, "a kernel accessed an illegal address"),
     ERROR(CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES, "a block needs too much"),
-    ERROR(CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED, "the memory is mapped"),
     ERROR(CUDA_ERROR_ILLEGAL_INSTRUCTION, "a kernel misused an instruction"),
     ERROR(CUDA_ERROR_MISALIGNED_ADDRESS, "a kernel's access was misaligned"),
     ERROR(CUDA_ERROR_INVALID_PC, "a kernel jumped nowhere"),

@@ -72,7 +72,7 @@ static void checkTarget(std::string_view target, const Arch &arch) {
                 arch.name);
 }
 
-/// Returns the address of each variable that it allocates.
+/// Returns the address, within its space, of each variable that it allocates.
 static std::map<size_t, uint64_t>
 allocateGlobals(Device &device, const Syntax &syntax, CUmod_st &module) {
   std::map<size_t, uint64_t> addresses;
@@ -86,15 +86,17 @@ allocateGlobals(Device &device, const Syntax &syntax, CUmod_st &module) {
                                                  : Allocation::Kind::Device,
                                              variable.size);
     module.globals.emplace(variable.name, &allocation);
-    addresses[index] = allocation.base;
+    addresses[index] = allocation.base - windowOf(variable.space);
     std::memset(allocation.data, 0, allocation.size);
     std::ranges::copy(variable.initializer, allocation.data);
-    for (const auto &[at, target] : variable.pointers) {
+    for (const auto &[at, bytes, isGeneric, target] : variable.pointers) {
       if (!addresses.contains(target.value))
         throw Fault(CUDA_ERROR_INVALID_PTX, variable.name,
                     " points to no global or constant variable");
-      const uint64_t address = addresses[target.value] + target.offset;
-      std::memcpy(allocation.data + at, &address, sizeof address);
+      const uint64_t address =
+          addresses[target.value] + target.offset +
+          (isGeneric ? windowOf(syntax.variables[target.value].space) : 0);
+      std::memcpy(allocation.data + at, &address, bytes);
     }
   }
   return addresses;

@@ -1,5 +1,4 @@
-//===- Collective.cpp - What threads do together: barriers, votes, shuffles
-//===//
+//===- Collective.cpp - Barriers, votes and shuffles ----------------------===//
 
 #include "simulator/Support.h"
 #include "simulator/instructions/Decoder.h"

@@ -34,6 +34,7 @@ static void decodeIndexedBranch(Decoder &decoder) {
   const Slot index = decoder.source(0, Type::U32);
   const Slot chosen = decoder.temporary();
   const std::span targets = decoder.branchTargets(decoder.operand(1));
+  decoder.emit(doNothing).counted = true;
   for (size_t number = 0; number < targets.size(); ++number) {
     // Lanes that the statement's guard leaves out must not jump.
     decoder.emit(copyRow(Type::Pred), {chosen, decoder.constant(0)}).guard =
@@ -160,6 +161,8 @@ static Specials makeSpecials() {
   add("%cluster_nctarank", [](const Warp &warp, unsigned) {
     return warp.cluster.launch.blocksPerCluster;
   });
+  // No time passes. CUDA's barriers read it to choose how long to sleep.
+  add("%globaltimer", [](const Warp &, unsigned) { return 0U; });
   add("%nsmid",
       [](const Warp &warp, unsigned) { return shapeOf(warp).multiprocessors; });
   add("%dynamic_smem_size", [](const Warp &warp, unsigned) {

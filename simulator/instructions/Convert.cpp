@@ -5,6 +5,7 @@
 #include "simulator/instructions/Lanewise.h"
 #include "simulator/machine/Access.h"
 #include "simulator/machine/Kernel.h"
+#include "simulator/machine/Memory.h"
 #include "simulator/ptx/Syntax.h"
 
 #include <algorithm>

@@ -209,12 +209,12 @@ void Decoder::decodeStatement(const Statement &next) {
   }
 
   const size_t first = kernel.code.size();
-  const uint32_t site = blank.site;
   applyRule();
   if (!modifiers.empty())
     fail("unknown modifier .", modifiers.front());
-  // A call has counted itself.
-  if (kernel.sites.size() == site + 1 && kernel.code.size() > first)
+  // Unless the rule has chosen another, the last Instruction is the main one.
+  if (std::ranges::none_of(std::span(kernel.code).subspan(first),
+                           &Instruction::counted))
     kernel.code.back().counted = true;
   kernel.code.insert(kernel.code.end(), later.begin(), later.end());
   later.clear();

@@ -107,7 +107,7 @@ public:
     int32_t offset;
   };
   Address address(size_t index, Space space);
-  /// A row that holds the whole of an address.
+  /// A row that holds the whole of an address: a shared or a generic one.
   Slot addressValue(size_t index, Type type);
   /// The offset that an address names in the kernel's parameters, if it does.
   std::optional<uint64_t> kernelParameter(size_t index) const;

@@ -330,6 +330,36 @@ static void decodeBfi(Decoder &decoder) {
   decoder.emitPlain(run, type, {type, type, Type::U32, Type::U32});
 }
 
+static void decodeBmsk(Decoder &decoder) {
+  const Type type = decoder.takeType({Type::B32});
+  auto field = [](uint32_t start, uint32_t length) {
+    return lowBits<uint32_t>(std::min(start, 32U) + std::min(length, 32U)) &
+           ~lowBits<uint32_t>(start);
+  };
+  auto wrapped = [](uint32_t start, uint32_t length) {
+    return decltype(field)()(start % 32, length % 32);
+  };
+  decoder.emitPlain(decoder.takeOne({"wrap", "clamp"})
+                        ? uniformHandler<uint32_t, 2>(field)
+                        : uniformHandler<uint32_t, 2>(wrapped),
+                    type, {type, type});
+}
+
+static void decodeSzext(Decoder &decoder) {
+  const Type type = decoder.takeType({Type::U32, Type::S32});
+  const bool clamps = decoder.takeOne({"wrap", "clamp"});
+  const Handler run = handler<uint32_t, uint32_t, uint32_t, uint32_t, bool>(
+      [](uint32_t value, uint32_t count, uint32_t countBits, bool hasSign) {
+        const auto field = lowBits<uint32_t>(count & countBits);
+        const bool negative = hasSign && (value & field) > field / 2;
+        return negative ? value | ~field : value & field;
+      });
+  decoder.emit(run,
+               {decoder.result(0, type), decoder.source(1, type),
+                decoder.source(2, type), decoder.constant(clamps ? ~0U : 31),
+                decoder.constant(isSigned(type))});
+}
+
 template <typename Function>
 static void decodeCount(Decoder &decoder, Function) {
   const Type type = decoder.takeType();
@@ -442,6 +472,8 @@ Rules integerRules() {
       {"shf.r", decodeFunnelShift<false>},
       {"bfe", decodeBfe},
       {"bfi", decodeBfi},
+      {"bmsk", decodeBmsk},
+      {"szext", decodeSzext},
       {"bfind", decodeBfind},
       {"prmt", decodePrmt},
       {"popc",

@@ -76,7 +76,8 @@ static void advance(Warp &warp, unsigned lane, Mbarrier &mbarrier) {
 
 void completeCopy(Warp &warp, unsigned lane, Mbarrier &mbarrier,
                   int64_t bytes) {
-  mbarrier.released[mbarrier.agent] = warp.cluster.timeline.tick();
+  mbarrier.released[mbarrier.agent] = mbarrier.lastCopy =
+      warp.cluster.timeline.tick();
   mbarrier.pendingBytes -= bytes;
   advance(warp, lane, mbarrier);
 }

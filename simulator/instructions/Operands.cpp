@@ -3,8 +3,8 @@
 #include "simulator/Support.h"
 #include "simulator/instructions/Decoder.h"
 #include "simulator/instructions/Lanewise.h"
-#include "simulator/machine/Access.h"
 #include "simulator/machine/Kernel.h"
+#include "simulator/machine/Memory.h"
 #include "simulator/ptx/Syntax.h"
 
 #include <algorithm>
@@ -283,7 +283,7 @@ Slot Decoder::addressValue(size_t index, Type type) {
     value = compute(convertInteger(type, parts.wide ? Type::U64 : Type::U32),
                     type, {value});
   const uint64_t added =
-      parts.offset + (parts.space == Space::Param ? windowOf(parts.space) : 0);
+      parts.offset + (parts.space == Space::Shared ? 0 : windowOf(parts.space));
   if (!added)
     return value;
   return compute(

@@ -40,6 +40,9 @@ Access::Access(Warp &warp, Kind kind, const Instruction &instruction,
   semantics = instruction.semantics;
   setAddresses(warp, instruction.base, instruction.wideBase,
                instruction.offset);
+  if (space == Space::Const)
+    for (uint64_t &address : addresses)
+      address += windowOf(Space::Const);
 }
 
 void Access::setAddresses(Warp &warp, Slot base, bool wide, int64_t offset) {

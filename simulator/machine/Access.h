@@ -11,22 +11,15 @@
 
 #include "simulator/Support.h"
 #include "simulator/machine/Kernel.h"
+#include "simulator/machine/Memory.h"
 #include "simulator/machine/Ordering.h"
 #include "simulator/machine/Warp.h"
 #include "simulator/ptx/Syntax.h"
 
 #include <cstddef>
 #include <cstdint>
-#include <optional>
 
 namespace raddle::sim {
-
-/// A generic address is global, unless its top byte names another space.
-constexpr unsigned kWindowShift = 56;
-constexpr uint64_t windowOf(Space space) {
-  return space < Space::Shared ? 0
-                               : static_cast<uint64_t>(space) << kWindowShift;
-}
 
 /// A shared address lies in the block's own memory, unless its top byte holds
 /// the rank of a block of the cluster, plus one.

@@ -145,7 +145,7 @@ static void checkCopiesHaveEnded(Warp &warp, unsigned lane) {
   if (warp.block.liveWarps > 1)
     return;
   for (const auto &[address, mbarrier] : warp.block.mbarriers)
-    if (mbarrier.released[mbarrier.agent] > mbarrier.copiesSeen)
+    if (mbarrier.lastCopy > mbarrier.copiesSeen)
       warp.fault(CUDA_ERROR_LAUNCH_FAILED, lane,
                  "the block ends while a bulk copy may still write to its "
                  "shared memory: no thread waits for the mbarrier at offset ",

@@ -35,8 +35,8 @@ struct Mbarrier {
   int64_t count = 0, pending = 0, pendingBytes = 0;
   unsigned agent = 0;
   Clock released, completed;
-  /// Up to when some thread has seen that the copies have landed.
-  Time copiesSeen = 0;
+  /// When the last copy signalled, and up to when a thread has seen them land.
+  Time lastCopy = 0, copiesSeen = 0;
 };
 
 struct Block {

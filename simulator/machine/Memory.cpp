@@ -4,6 +4,7 @@
 
 #include "simulator/Support.h"
 #include "simulator/machine/Shadow.h"
+#include "simulator/ptx/Syntax.h"
 
 #include <cuda.h>
 
@@ -18,6 +19,8 @@ namespace raddle::sim {
 
 /// The least distance between device allocations.
 constexpr uint64_t kGapBytes = 1 << 20;
+/// An address this far before an allocation is taken to be meant for it.
+constexpr uint64_t kNearBytes = 4 << 10;
 /// What cuMemAlloc promises. An allocation is aligned to no more.
 constexpr uint64_t kAlignment = 256;
 
@@ -50,11 +53,14 @@ Allocation &Memory::allocate(Allocation::Kind kind, uint64_t size,
   Random(seed).fill({data, size});
 
   uint64_t base = alignUp(host, kAlignment);
-  if (kind != Allocation::Kind::Host) {
+  if (kind == Allocation::Kind::Constant) {
+    base = placeConstant(size);
+  } else if (kind == Allocation::Kind::Device) {
     base = nextAddress + kAlignment;
     nextAddress += alignUp(size, kGapBytes) + 2 * kGapBytes;
-    bytesInUse += size;
   }
+  if (kind != Allocation::Kind::Host)
+    bytesInUse += size;
   Allocation &allocation = allocations[base];
   allocation.kind = kind;
   allocation.base = base;
@@ -64,17 +70,18 @@ Allocation &Memory::allocate(Allocation::Kind kind, uint64_t size,
   return allocation;
 }
 
-void Memory::map(void *host, uint64_t size) {
-  const auto base = reinterpret_cast<uint64_t>(host);
-  const auto next = allocations.upper_bound(base);
-  if (find(base) || (next != allocations.end() && next->first < base + size))
-    throw Fault(CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED, "the memory at ",
-                Hex{base}, " is mapped already");
-  Allocation &allocation = allocations[base];
-  allocation.kind = Allocation::Kind::Host;
-  allocation.base = base;
-  allocation.size = size;
-  allocation.data = static_cast<std::byte *>(host);
+/// Constants have only 32 bits of addresses, so they use them again.
+uint64_t Memory::placeConstant(uint64_t size) const {
+  constexpr uint64_t kWindow = windowOf(Space::Const);
+  uint64_t base = kWindow + kNearBytes;
+  for (auto next = allocations.lower_bound(base);
+       next != allocations.end() && next->first < base + size + kNearBytes;
+       ++next)
+    base =
+        alignUp(next->first + next->second.size, kNearBytes) + 2 * kNearBytes;
+  if ((base + size - kWindow) >> 32)
+    throw Fault(CUDA_ERROR_OUT_OF_MEMORY, "constant memory is full");
+  return base;
 }
 
 void Memory::release(const Allocation &allocation) {
@@ -92,7 +99,7 @@ Allocation *Memory::find(uint64_t address) {
 }
 
 std::string Memory::locate(uint64_t address) const {
-  const auto next = allocations.upper_bound(address + kGapBytes / 2);
+  const auto next = allocations.upper_bound(address + kNearBytes);
   if (next != allocations.begin()) {
     const Allocation &near = std::prev(next)->second;
     if (address < near.base + near.size + kGapBytes)

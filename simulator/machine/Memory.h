@@ -5,6 +5,7 @@
 
 #include "simulator/Support.h"
 #include "simulator/machine/Shadow.h"
+#include "simulator/ptx/Syntax.h"
 
 #include <atomic>
 #include <cstddef>
@@ -14,6 +15,14 @@
 #include <vector>
 
 namespace raddle::sim {
+
+/// A generic address is global, unless its top byte names another space. The
+/// addresses within those fit in 32 bits.
+constexpr unsigned kWindowShift = 56;
+constexpr uint64_t windowOf(Space space) {
+  return space <= Space::Global ? 0
+                                : static_cast<uint64_t>(space) << kWindowShift;
+}
 
 constexpr uint64_t kSectorBytes = 32;
 
@@ -55,7 +64,7 @@ struct Allocation {
   Kind kind = Kind::Device;
   uint64_t base = 0, size = 0;
   std::byte *data = nullptr;
-  Buffer<std::byte> owned; ///< Empty for registered host memory.
+  Buffer<std::byte> owned;
 
   // The state of the running launch.
   std::atomic<bool> touched = false;
@@ -71,8 +80,6 @@ class Memory {
 public:
   /// Allocates `size` bytes of garbage.
   Allocation &allocate(Allocation::Kind kind, uint64_t size, uint64_t seed);
-  /// Maps memory that the host owns.
-  void map(void *host, uint64_t size);
   void release(const Allocation &allocation);
 
   /// The allocation that holds `address`, or null.
@@ -83,6 +90,8 @@ public:
   uint64_t deviceBytes() const { return bytesInUse; }
 
 private:
+  uint64_t placeConstant(uint64_t size) const;
+
   std::map<uint64_t, Allocation> allocations;
   uint64_t nextAddress = uint64_t{1} << 45;
   uint64_t bytesInUse = 0;

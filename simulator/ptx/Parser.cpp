@@ -268,9 +268,10 @@ void Parser::parseInitializer(Variable &variable, Type type) {
       tokens.expect(")");
     if (tokens.accept("+"))
       target.offset += static_cast<int64_t>(parseInteger());
-    if (target.kind != Kind::Variable || bytesOf(type) != sizeof bits)
+    if (target.kind != Kind::Variable)
       tokens.fail("an initializer can point only to a variable");
-    variable.pointers.push_back({variable.initializer.size(), target});
+    variable.pointers.push_back(
+        {variable.initializer.size(), bytesOf(type), generic, target});
   } else {
     bits = literalBits(parseNumber(), type);
   }

@@ -88,7 +88,8 @@ struct Label {
 struct Variable {
   /// A place in the initializer that holds the address of a variable.
   struct Pointer {
-    size_t at;
+    size_t at, bytes;
+    bool isGeneric;
     Operand target;
   };
   std::string name;

@@ -147,6 +147,23 @@ TEST(Control, OneGenericAccessMayReachSeveralSpaces) {
             tabulate(32, [](uint32_t lane) { return lane < 16 ? 1 : 5; }));
 }
 
+TEST(Control, ConstantAndLocalAddressesFitIn32Bits) {
+  EXPECT_EQ(wordsOf(R"(
+    .local .u32 copy;
+    mov.b32 %r0, table;
+    ld.const.u32 %r1, [%r0+4];
+    mov.b32 %r2, copy;
+    st.local.u32 [%r2], %r1;
+    cvt.u64.u32 %d0, %r0;
+    cvta.const.u64 %d0, %d0;
+    ld.u32 %r3, [%d0];
+    ld.local.u32 %r4, [copy];
+    add.u32 %r3, %r3, %r4;
+    st.global.u32 [mine], %r3;)",
+                    {.declarations = ".const .u32 table[2] = {30, 4};"}),
+            Words(32, 34));
+}
+
 TEST(Control, CollectivesKeepToTheirMembers) {
   const std::string halves = R"(
     setp.lt.u32 %p0, thread, 16;
