@@ -5,6 +5,7 @@ raddle_add_library(RaddleStructurize
   ExpandBodies.cpp
   LiftBranches.cpp
   Loops.cpp
+  LoopsOverSlices.cpp
   LoopsToAtomics.cpp
   LoopsToForall.cpp
   LoopsToReduction.cpp

@@ -3,6 +3,7 @@
 #include "pipeline/Structurize/Loops.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "pipeline/Analysis/LinearForm.h"
 
@@ -15,6 +16,11 @@ static constexpr int kMaxSteps = 256;
 bool raddle::isScalarOp(Operation *op) {
   return op->getNumRegions() == 0 && isMemoryEffectFree(op) &&
          llvm::none_of(op->getResultTypes(), llvm::IsaPred<ShapedType>);
+}
+
+bool raddle::writesBuffer(Operation *op) {
+  return op->walk([](memref::StoreOp) { return WalkResult::interrupt(); })
+      .wasInterrupted();
 }
 
 static Value skipUpdatesWithin(Value tensor, int &steps) {
@@ -96,6 +102,17 @@ Value raddle::createTripCount(OpBuilder &builder, scf::ForOp loop) {
         loc, builder.createOrFold<arith::MaxSIOp>(loc, upper, lower), lower);
   return builder.createOrFold<arith::CeilDivUIOp>(loc, distance,
                                                   loop.getStep());
+}
+
+std::optional<uint64_t> raddle::countIterations(LoopNest nest) {
+  uint64_t iterations = 1;
+  for (scf::ForOp loop : nest) {
+    std::optional<APInt> trips = loop.getStaticTripCount();
+    if (!trips)
+      return std::nullopt;
+    iterations = llvm::SaturatingMultiply(iterations, trips->getZExtValue());
+  }
+  return iterations;
 }
 
 scf::ForallOp raddle::createForall(OpBuilder &builder, LoopNest nest,

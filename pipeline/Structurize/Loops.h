@@ -12,6 +12,9 @@ namespace raddle {
 /// Returns true if `op` has no region and no effect, and gives only scalars.
 bool isScalarOp(mlir::Operation *op);
 
+/// Returns true if `op` holds a memref.store.
+bool writesBuffer(mlir::Operation *op);
+
 /// Returns an earlier tensor that `tensor` is an update of, and so has its
 /// shape; as early a one as is found in a few steps.
 mlir::Value skipUpdates(mlir::Value tensor);
@@ -48,6 +51,20 @@ mlir::FailureOr<Variable> followTensor(mlir::scf::ForOp loop,
 /// Loops of which each only hands its carried values to the next, and whose
 /// bounds are all known before the first.
 using LoopNest = llvm::ArrayRef<mlir::scf::ForOp>;
+
+/// Returns the number of iterations of `nest`, if its bounds are constants.
+std::optional<uint64_t> countIterations(LoopNest nest);
+
+/// Returns true if the iterations of `nest` keep to their own elements of the
+/// tensor that it carries at `position`, and read them only before writing.
+bool readsOnlyOldElements(LoopNest nest, unsigned position);
+
+/// Returns true if `nest` only accumulates into the scalar at `position`.
+bool onlyAccumulates(LoopNest nest, unsigned position);
+
+/// Replaces `nest` by an scf.forall if each iteration computes its own slice,
+/// and that is likely to be faster.
+mlir::LogicalResult convertSlicesToForall(LoopNest nest);
 
 /// Replaces `nest` by an scf.forall if no iteration touches an element that
 /// another writes.

@@ -137,9 +137,7 @@ LogicalResult raddle::convertToAtomics(LoopNest nest) {
       return failure();
     updates.push_back(std::move(*matched));
   }
-  WalkResult stores =
-      outermost.walk([](memref::StoreOp) { return WalkResult::interrupt(); });
-  if (updates.empty() || stores.wasInterrupted())
+  if (updates.empty() || writesBuffer(outermost))
     return failure();
 
   IRRewriter rewriter(outermost);

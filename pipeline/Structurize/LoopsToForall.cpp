@@ -242,6 +242,16 @@ static void narrowToWindow(const Variable &variable, scf::ForallOp forall,
                                         sizes, strides);
 }
 
+bool raddle::readsOnlyOldElements(LoopNest nest, unsigned position) {
+  FailureOr<Variable> variable = followTensor(nest.front(), position);
+  Value old = scf::ForOp(nest.back()).getRegionIterArg(position);
+  return succeeded(variable) && succeeded(pinAxes(*variable, nest)) &&
+         variable->measures.empty() &&
+         llvm::all_of(variable->accesses, [&](Operation *access) {
+           return isa<tensor::InsertOp>(access) || access->getOperand(0) == old;
+         });
+}
+
 LogicalResult raddle::convertToForall(LoopNest nest) {
   scf::ForOp outermost = nest.front();
   FailureOr<SmallVector<Variable>> buffers = findWrittenBuffers(outermost);

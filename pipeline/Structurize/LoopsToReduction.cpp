@@ -1,7 +1,8 @@
 //===- LoopsToReduction.cpp - Loops that accumulate -----------------------===//
 //
 // A nest whose carried scalars each take one associative step a trip, perhaps
-// under a condition, becomes a linalg.generic with reduction loops.
+// under a condition, becomes a linalg.generic with reduction loops. So does a
+// search for an extreme element and its position.
 //
 //===----------------------------------------------------------------------===//
 
@@ -115,6 +116,26 @@ static std::optional<Update> matchUpdate(Value next, Value carried) {
   return update;
 }
 
+/// Returns true if `loop` carries the best element so far and its position, and
+/// one comparison replaces both. Schedule knows when that can be split.
+static bool isSearch(scf::ForOp loop) {
+  if (loop.getNumResults() != 2)
+    return false;
+  SmallVector<Value> conditions;
+  for (auto [next, carried] :
+       llvm::zip_equal(loop.getYieldedValues(), loop.getRegionIterArgs())) {
+    auto select = next.getDefiningOp<arith::SelectOp>();
+    if (!select || select.getFalseValue() != carried)
+      return false;
+    conditions.push_back(select.getCondition());
+  }
+  return conditions[0] == conditions[1] &&
+         llvm::any_of(loop.getRegionIterArgs(), [&](Value best) {
+           return llvm::is_contained(best.getUsers(),
+                                     conditions[0].getDefiningOp());
+         });
+}
+
 /// Rewrites the update that `yielded` holds as one op on the carried value.
 static void normalize(const Update &update, OpOperand &yielded, Value carried) {
   if (!update.kept)
@@ -139,15 +160,22 @@ static void normalize(const Update &update, OpOperand &yielded, Value carried) {
   yielded.set(combiner->getResult(0));
 }
 
+bool raddle::onlyAccumulates(LoopNest nest, unsigned position) {
+  scf::ForOp innermost = nest.back();
+  return matchUpdate(innermost.getYieldedValues()[position],
+                     innermost.getRegionIterArg(position))
+      .has_value();
+}
+
 LogicalResult raddle::convertToReduction(LoopNest nest) {
   scf::ForOp outermost = nest.front(), innermost = nest.back();
   SmallVector<Update> updates;
   for (auto [next, carried] : llvm::zip_equal(innermost.getYieldedValues(),
                                               innermost.getRegionIterArgs())) {
     std::optional<Update> update = matchUpdate(next, carried);
-    if (!update)
+    if (!update && !isSearch(innermost))
       return failure();
-    updates.push_back(*update);
+    updates.push_back(update.value_or(Update()));
   }
   WalkResult onlyReads = outermost.walk([](Operation *op) {
     return isa<tensor::InsertOp, memref::LoadOp, memref::StoreOp>(op) ||

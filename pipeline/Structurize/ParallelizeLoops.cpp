@@ -4,8 +4,8 @@
 // Guarantees: outside of parallel ops, a nest that works one element at a time
 //             is an scf.forall or a linalg reduction if its dependences allow.
 // Method:     take the deepest perfect nest that converts, outermost first.
-//             Loops over whole tensors are left alone: their ops are parallel
-//             already.
+//             A loop over slices, whose ops are parallel already, is converted
+//             only to save launches.
 //
 //===----------------------------------------------------------------------===//
 
@@ -13,6 +13,7 @@
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
+#include "mlir/IR/IRMapping.h"
 #include "pipeline/Simplify/Passes.h"
 #include "pipeline/Structurize/Loops.h"
 #include "pipeline/Structurize/Passes.h"
@@ -51,8 +52,7 @@ static scf::ForOp getNextInNest(scf::ForOp loop, scf::ForOp outermost) {
   auto inner = dyn_cast_if_present<scf::ForOp>(
       loop.getBody()->getTerminator()->getPrevNode());
   if (!inner || !llvm::equal(inner.getInitArgs(), loop.getRegionIterArgs()) ||
-      !llvm::equal(inner.getResults(), loop.getYieldedValues()) ||
-      inner.getUnsignedCmp() || !inner.getInductionVar().getType().isIndex())
+      !llvm::equal(inner.getResults(), loop.getYieldedValues()))
     return nullptr;
   for (Value bound : inner->getOperands().take_front(3))
     if (!hoist(bound, outermost))
@@ -66,32 +66,40 @@ static scf::ForOp getNextInNest(scf::ForOp loop, scf::ForOp outermost) {
   return inner;
 }
 
-static bool hasFewIterations(LoopNest nest) {
-  uint64_t iterations = 1;
-  for (scf::ForOp loop : nest) {
-    std::optional<APInt> trips = loop.getStaticTripCount();
-    if (!trips)
-      return false;
-    iterations = llvm::SaturatingMultiply(iterations, trips->getZExtValue());
-  }
-  return iterations < kMinInnerIterations;
+/// Returns the deepest perfect nest that starts at `op`, which may be empty.
+static SmallVector<scf::ForOp> findNest(Operation *op) {
+  SmallVector<scf::ForOp> nest;
+  for (auto loop = dyn_cast<scf::ForOp>(op);
+       loop && !loop.getUnsignedCmp() &&
+       loop.getInductionVar().getType().isIndex();
+       loop = getNextInNest(loop, nest.front()))
+    nest.push_back(loop);
+  return nest;
 }
 
-/// `isInner` says that `loop` is inside a sequential elementwise one, which
-/// would run in one kernel and is split only for a good deal of parallel work.
-static bool parallelize(scf::ForOp loop, bool isInner) {
-  if (loop.getUnsignedCmp() || !loop.getInductionVar().getType().isIndex())
+/// Gives the scalars that `nest` accumulates beside its tensors to a copy of
+/// it, so that each can be converted once its dead half is gone.
+static bool splitOffScalars(LoopNest nest) {
+  scf::ForOp outermost = nest.front();
+  SmallVector<unsigned> tensors, scalars;
+  for (auto [position, type] : llvm::enumerate(outermost.getResultTypes())) {
+    bool isTensor = isa<TensorType>(type);
+    if (isTensor ? !readsOnlyOldElements(nest, position)
+                 : !onlyAccumulates(nest, position))
+      return false;
+    (isTensor ? tensors : scalars).push_back(position);
+  }
+  if (tensors.empty() || scalars.empty() || writesBuffer(outermost))
     return false;
-  SmallVector<scf::ForOp> nest = {loop};
-  while (scf::ForOp inner = getNextInNest(nest.back(), loop))
-    nest.push_back(inner);
-  for (LoopNest part = nest;
-       !part.empty() && !(isInner && hasFewIterations(part));
-       part = part.drop_back())
-    if (succeeded(convertToForall(part)))
-      return true;
-  return !isInner && (succeeded(convertToReduction(nest)) ||
-                      succeeded(convertToAtomics(nest)));
+
+  IRMapping copies;
+  Operation *copy = OpBuilder(outermost).clone(*outermost, copies);
+  for (unsigned position : tensors)
+    copies.lookup(Value(scf::ForOp(nest.back()).getRegionIterArg(position)))
+        .replaceAllUsesWith(outermost.getInitArgs()[position]);
+  for (unsigned position : scalars)
+    outermost.getResult(position).replaceAllUsesWith(copy->getResult(position));
+  return true;
 }
 
 /// Returns true if `parent` has an access that is in no loop of its own.
@@ -105,32 +113,75 @@ static bool accessesDirectly(Operation *parent) {
       .wasInterrupted();
 }
 
-static bool visit(Operation *op, bool isInner) {
+namespace {
+class Parallelizer {
+public:
+  /// `isInner` says that `op` is inside a sequential loop over elements, which
+  /// would run in one kernel and is split only for a good deal of parallel
+  /// work.
+  void visit(Operation *op, bool isInner);
+
+  bool changed = false;
+  bool split = false;
+
+private:
+  bool convertElements(LoopNest nest, bool isInner);
+};
+} // namespace
+
+bool Parallelizer::convertElements(LoopNest nest, bool isInner) {
+  for (LoopNest part = nest; !part.empty(); part = part.drop_back()) {
+    if (isInner && countIterations(part).value_or(kMinInnerIterations) <
+                       kMinInnerIterations)
+      break;
+    if (succeeded(convertToForall(part)))
+      return true;
+  }
+  if (isInner || nest.empty())
+    return false;
+  if (succeeded(convertToReduction(nest)) || succeeded(convertToAtomics(nest)))
+    return true;
+  if (!splitOffScalars(nest))
+    return false;
+  return split = true;
+}
+
+void Parallelizer::visit(Operation *op, bool isInner) {
   if (isa<scf::ForallOp, linalg::LinalgOp, tensor::GenerateOp, tensor::PadOp>(
           op))
-    return false;
-  if (isa<scf::ForOp, scf::WhileOp>(op) && isElementwiseLoop(op)) {
-    if (auto loop = dyn_cast<scf::ForOp>(op);
-        loop && parallelize(loop, isInner))
-      return true;
+    return;
+  if (isa<scf::ForOp, scf::WhileOp>(op)) {
+    SmallVector<scf::ForOp> nest = findNest(op);
+    bool isElementwise = isElementwiseLoop(op);
+    if (isElementwise
+            ? convertElements(nest, isInner)
+            : !nest.empty() && succeeded(convertSlicesToForall(nest))) {
+      changed = true;
+      return;
+    }
     // Splitting this loop would leave those accesses to the host, one by one.
-    if (accessesDirectly(op))
-      return false;
-    isInner = true;
+    if (isElementwise && accessesDirectly(op))
+      return;
+    isInner |= isElementwise;
   }
-  bool changed = false;
   for (Region &region : op->getRegions())
     for (Operation &nested : llvm::make_early_inc_range(region.getOps()))
-      changed |= visit(&nested, isInner);
-  return changed;
+      visit(&nested, isInner);
 }
 
 namespace {
 struct ParallelizeLoopsPass
     : raddle::impl::ParallelizeLoopsPassBase<ParallelizeLoopsPass> {
   void runOnOperation() override {
-    if (visit(getOperation(), /*isInner=*/false))
-      simplify(getOperation());
+    // A second round takes the halves of the nests that the first one split.
+    for (int round = 0; round < 2; ++round) {
+      Parallelizer parallelizer;
+      parallelizer.visit(getOperation(), /*isInner=*/false);
+      if (parallelizer.changed)
+        simplify(getOperation());
+      if (!parallelizer.split)
+        return;
+    }
   }
 };
 } // namespace

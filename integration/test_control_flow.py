@@ -1,0 +1,250 @@
+"""Branches and scalar loops, compiled and run."""
+
+import numpy as np
+import pytest
+from harness import assert_close
+from random_control_flow import KINDS, find_disagreements
+
+VECTOR = "tensor<?xi32>"
+CONSTANTS = """
+  %c0 = arith.constant 0 : index
+  %c1 = arith.constant 1 : index
+"""
+
+
+def integers(rng, *shape, high=100):
+    return rng.integers(0, high, shape, dtype=np.int32)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_structurizing_keeps_the_results(raddle, kind):
+    assert find_disagreements(raddle, kind, range(100), "reference") == []
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_random_programs_compile(raddle, kind):
+    assert find_disagreements(raddle, kind, range(10), "sim") == []
+
+
+def test_a_run_of_exits_is_flat(raddle):
+    steps = "".join(
+        f"""
+  %k{k} = arith.constant {k} : index
+  %stop{k} = arith.cmpi eq, %k{k}, %n : index
+  cf.cond_br %stop{k}, ^done(%t{k} : {VECTOR}), ^step{k}
+^step{k}:
+  %t{k + 1} = arith.addi %t{k}, %t0 : {VECTOR}"""
+        for k in range(60)
+    )
+    program = f"""func.func @main(%t0: {VECTOR}, %n: index) -> {VECTOR} {{ {steps}
+  return %t60 : {VECTOR}
+^done(%result: {VECTOR}):
+  return %result : {VECTOR}
+}}"""
+    structured = raddle.emit(program, "structured")
+    assert max(len(line) - len(line.lstrip()) for line in structured.splitlines()) <= 2 * 10
+    x = np.arange(5, dtype=np.int32)
+    for n in (0, 17, 59, 99):
+        assert_close(raddle.reference(structured, x, n).result, x * (min(n, 60) + 1))
+
+
+@pytest.mark.parametrize("key", [2**63 - 1, -(2**63), 2**32 + 1, 1])
+def test_switch_on_all_64_bits(raddle, rng, key):
+    program = f"""func.func @main(%x: {VECTOR}, %key: i64) -> {VECTOR} {{
+  cf.switch %key : i64, [default: ^same, 1: ^double, {2**63 - 1}: ^square, {-(2**63)}: ^double]
+^same:
+  return %x : {VECTOR}
+^double:
+  %double = arith.addi %x, %x : {VECTOR}
+  return %double : {VECTOR}
+^square:
+  %square = arith.muli %x, %x : {VECTOR}
+  return %square : {VECTOR}
+}}"""
+    x = integers(rng, 33)
+    assert_close(
+        raddle.run(program, x, key).result, {2**63 - 1: x * x, 2**32 + 1: x}.get(key, 2 * x)
+    )
+
+
+def test_unreachable_in_a_callee_in_a_kernel_names_its_line(raddle, rng):
+    program = f"""func.func private @checked(%v: i32) -> i32 {{
+  %limit = arith.constant 100 : i32
+  %fits = arith.cmpi slt, %v, %limit : i32
+  cf.cond_br %fits, ^fine, ^trap
+^trap:
+  ub.unreachable
+^fine:
+  return %v : i32
+}}
+func.func @main(%x: {VECTOR}) -> {VECTOR} {{
+  %r = linalg.map ins(%x : {VECTOR}) outs(%x : {VECTOR}) (%v: i32, %out: i32) {{
+    %checked = func.call @checked(%v) : (i32) -> i32
+    linalg.yield %checked : i32
+  }}
+  return %r : {VECTOR}
+}}"""
+    x = integers(rng, 1000)
+    assert_close(raddle.run(program, x).result, x)
+    x[777] = 100
+    error = raddle.error(program, x)
+    assert "program.mlir:6:" in error and "unreachable" in error
+
+
+def test_scalar_product_runs_in_parallel(raddle, rng):
+    mat = "tensor<?x?xi32>"
+    program = f"""func.func @main(%a: {mat}, %b: {mat}, %c: {mat}) -> {mat} {{ {CONSTANTS}
+  %m = tensor.dim %a, %c0 : {mat}
+  %depth = tensor.dim %a, %c1 : {mat}
+  %n = tensor.dim %b, %c1 : {mat}
+  %rows = scf.for %i = %c0 to %m step %c1 iter_args(%t = %c) -> {mat} {{
+    %columns = scf.for %j = %c0 to %n step %c1 iter_args(%u = %t) -> {mat} {{
+      %terms = scf.for %k = %c0 to %depth step %c1 iter_args(%v = %u) -> {mat} {{
+        %left = tensor.extract %a[%i, %k] : {mat}
+        %right = tensor.extract %b[%k, %j] : {mat}
+        %old = tensor.extract %v[%i, %j] : {mat}
+        %term = arith.muli %left, %right : i32
+        %new = arith.addi %old, %term : i32
+        %w = tensor.insert %new into %v[%i, %j] : {mat}
+        scf.yield %w : {mat}
+      }}
+      scf.yield %terms : {mat}
+    }}
+    scf.yield %columns : {mat}
+  }}
+  return %rows : {mat}
+}}"""
+    a, b, c = integers(rng, 37, 9), integers(rng, 9, 45), integers(rng, 37, 45)
+    run = raddle.run(program, a, b, c)
+    assert_close(run.result, c + a @ b)
+    assert run.stats["threads"] >= c.size
+
+    # A result that is too small fails only if an iteration reaches past it.
+    assert "program.mlir:13:" in raddle.error(program, a, b, c[:5])
+    assert_close(raddle.run(program, a[:, :0], b[:0], c[:5]).result, c[:5])
+
+
+@pytest.mark.parametrize("first", [-np.inf, 9.0, np.nan])
+def test_sum_and_maximum_become_a_reduction(raddle, rng, first):
+    program = f"""func.func @main(%x: tensor<?xf32>, %first: f32) -> (f32, f32) {{ {CONSTANTS}
+  %zero = arith.constant 0.0 : f32
+  %n = tensor.dim %x, %c0 : tensor<?xf32>
+  cf.br ^head(%c0, %zero, %first : index, f32, f32)
+^head(%i: index, %sum: f32, %best: f32):
+  %more = arith.cmpi ult, %i, %n : index
+  cf.cond_br %more, ^body, ^exit
+^body:
+  %v = tensor.extract %x[%i] : tensor<?xf32>
+  %positive = arith.cmpf ogt, %v, %zero : f32
+  cf.cond_br %positive, ^add, ^compare(%sum : f32)
+^add:
+  %added = arith.addf %sum, %v : f32
+  cf.br ^compare(%added : f32)
+^compare(%total: f32):
+  %next = arith.addi %i, %c1 : index
+  %wins = arith.cmpf ogt, %v, %best : f32
+  cf.cond_br %wins, ^head(%next, %total, %v : index, f32, f32),
+                    ^head(%next, %total, %best : index, f32, f32)
+^exit:
+  return %sum, %best : f32, f32
+}}"""
+    x = rng.standard_normal(20001, dtype=np.float32)
+    x[5] = np.nan
+    assert raddle.compare(program, x, np.float32(first)).stats["threads"] >= 128
+
+
+def test_histogram_is_parallel_and_checked(raddle, rng):
+    program = f"""func.func @main(%x: {VECTOR}, %bins: {VECTOR}) -> {VECTOR} {{ {CONSTANTS}
+  %n = tensor.dim %x, %c0 : {VECTOR}
+  %one = arith.constant 1 : i32
+  %r = scf.for %i = %c0 to %n step %c1 iter_args(%t = %bins) -> {VECTOR} {{
+    %v = tensor.extract %x[%i] : {VECTOR}
+    %bin = arith.index_cast %v : i32 to index
+    %old = tensor.extract %t[%bin] : {VECTOR}
+    %new = arith.addi %old, %one : i32
+    %u = tensor.insert %new into %t[%bin] : {VECTOR}
+    scf.yield %u : {VECTOR}
+  }}
+  return %r : {VECTOR}
+}}"""
+    x, bins = integers(rng, 5000), integers(rng, 100)
+    run = raddle.run(program, x, bins)
+    assert_close(run.result, bins + np.bincount(x, minlength=100).astype(np.int32))
+    assert run.stats["threads"] >= x.size
+    x[9] = 100
+    error = raddle.error(program, x, bins)
+    assert "program.mlir:10:" in error and "raddle-sim" not in error
+
+
+def test_body_with_tensors_of_its_own(raddle, rng):
+    program = """func.func @main(%x: tensor<40x7xi32>, %sums: tensor<40xi32>) -> tensor<40xi32> {
+  %c1 = arith.constant 1 : index
+  %r = linalg.reduce ins(%x : tensor<40x7xi32>) outs(%sums : tensor<40xi32>) dimensions = [1]
+      (%v: i32, %sum: i32) {
+    %square = arith.muli %v, %v : i32
+    %both = tensor.from_elements %v, %square : tensor<2xi32>
+    %wide = arith.index_cast %v : i32 to index
+    %odd = arith.andi %wide, %c1 : index
+    %term = tensor.extract %both[%odd] : tensor<2xi32>
+    %new = arith.addi %sum, %term : i32
+    linalg.yield %new : i32
+  }
+  return %r : tensor<40xi32>
+}"""
+    x, sums = integers(rng, 40, 7), integers(rng, 40)
+    wanted = sums + np.where(x % 2, x * x, x).sum(axis=1, dtype=np.int32)
+    assert_close(raddle.run(program, x, sums).result, wanted)
+
+
+def test_update_and_sum_in_one_loop(raddle, rng):
+    program = f"""func.func @main(%x: {VECTOR}) -> ({VECTOR}, i32) {{ {CONSTANTS}
+  %n = tensor.dim %x, %c0 : {VECTOR}
+  %zero = arith.constant 0 : i32
+  %r:2 = scf.for %i = %c0 to %n step %c1 iter_args(%t = %x, %sum = %zero) -> ({VECTOR}, i32) {{
+    %old = tensor.extract %t[%i] : {VECTOR}
+    %new = arith.muli %old, %old : i32
+    %u = tensor.insert %new into %t[%i] : {VECTOR}
+    %total = arith.addi %sum, %old : i32
+    scf.yield %u, %total : {VECTOR}, i32
+  }}
+  return %r#0, %r#1 : {VECTOR}, i32
+}}"""
+    assert raddle.compare(program, integers(rng, 5001)).stats["threads"] >= 1024
+
+
+@pytest.mark.parametrize(("step", "launches"), [(4, 1), (2, 9)])
+def test_tiles_run_together_unless_they_overlap(raddle, rng, step, launches):
+    whole, tile = "tensor<?x50xi32>", "tensor<4x50xi32>"
+    writable = "{bufferization.writable = true}"
+    program = f"""func.func @main(%x: {whole} {writable}, %n: index) -> {whole} {{ {CONSTANTS}
+  %step = arith.constant {step} : index
+  %r = scf.for %i = %c0 to %n step %step iter_args(%t = %x) -> {whole} {{
+    %old = tensor.extract_slice %t[%i, 0] [4, 50] [1, 1] : {whole} to {tile}
+    %new = arith.addi %old, %old : {tile}
+    %u = tensor.insert_slice %new into %t[%i, 0] [4, 50] [1, 1] : {tile} into {whole}
+    scf.yield %u : {whole}
+  }}
+  return %r : {whole}
+}}"""
+    assert raddle.compare(program, integers(rng, 20, 50), 17).stats["launches"] == launches
+
+
+def test_search_finds_the_first_maximum(raddle, rng):
+    program = f"""func.func @main(%x: {VECTOR}, %floor: i32) -> (i32, index) {{ {CONSTANTS}
+  %n = tensor.dim %x, %c0 : {VECTOR}
+  cf.br ^head(%c0, %floor, %n : index, i32, index)
+^head(%i: index, %best: i32, %at: index):
+  %more = arith.cmpi slt, %i, %n : index
+  cf.cond_br %more, ^body, ^exit
+^body:
+  %v = tensor.extract %x[%i] : {VECTOR}
+  %next = arith.addi %i, %c1 : index
+  %wins = arith.cmpi sgt, %v, %best : i32
+  cf.cond_br %wins, ^head(%next, %v, %i : index, i32, index),
+                    ^head(%next, %best, %at : index, i32, index)
+^exit:
+  return %best, %at : i32, index
+}}"""
+    x = integers(rng, 20001)
+    for floor in (0, 99):
+        assert raddle.compare(program, x, np.int32(floor)).stats["threads"] >= 128
