@@ -172,19 +172,22 @@ def test_shared_memory_above_48_kib(raddle, rng, arch):
     assert run.stats["temp_bytes"] < 4096
 
 
+def relay(size, stages):
+    """Mirrors each row into one workgroup buffer after another, and then into the result."""
+    body, source = "", "%source"
+    for stage in range(stages):
+        body += f"\n%room{stage} = bufferization.alloc_tensor() {WORKGROUP} : !row"
+        body += for_each(f"%stage{stage}", f"%room{stage}", mirrored(source), size)
+        source = f"%stage{stage}"
+    return over_rows(body + for_each("%row", "%target", mirrored(source), size), size)
+
+
 def test_shared_memory_is_reused(raddle, rng):
     """Four buffers of 40,000 bytes, two at a time, on a GPU with room for two."""
-    names = ["%source", "%a", "%b", "%c", "%d"]
-    body = "".join(
-        f"\n{name}_room = bufferization.alloc_tensor() {WORKGROUP} : !row"
-        + for_each(name, f"{name}_room", mirrored(before), 10000)
-        for before, name in zip(names, names[1:], strict=False)
-    )
-    program = over_rows(body + for_each("%row", "%target", mirrored("%d"), 10000), 10000)
     x = want = integers(rng, 2, 10000)
-    for _ in names:
+    for _ in range(5):
         want = mirror(want)
-    assert_close(raddle.run(program, x, 0, arch="sm_80").result, want)
+    assert_close(raddle.run(relay(10000, 4), x, 0, arch="sm_80").result, want)
 
 
 @pytest.mark.parametrize(
@@ -258,12 +261,26 @@ UPDATE_BETWEEN_FORALLS = over_rows(
     128,
 )
 
+READ_THEN_OVERWRITE = over_rows(
+    for_each("%once", "%target", mirrored("%source"), 128)
+    + "\n%origin = tensor.extract %once[%k] : !row"
+    + for_each(
+        "%row",
+        "%once",
+        "%own = tensor.extract %partial[%t] : !row\n%value = arith.subi %own, %origin : i32",
+        128,
+    ),
+    128,
+)
+
 #: Programs in which every barrier is needed, with the shape of an input that shows it.
 BARRIER_CASES = {
     "shared": (exchange(128), (2, 128)),
     "one_warp": (exchange(32), (2, 32)),
     "in_a_warp": (exchange(100, outer="warp", inner="lane"), (6, 100)),
     "scratch_of_looping_blocks": (exchange("?"), (600, 70)),
+    "reused_bytes": (relay(4096, 3), (2, 4096)),
+    "write_after_team_read": (READ_THEN_OVERWRITE, (2, 128)),
     "update": (UPDATE_BETWEEN_FORALLS, (2, 128)),
     "trips": (TRIPS, (2, 128)),
 }

@@ -15,6 +15,7 @@ raddle_add_library(RaddleAnalysis
   Foralls.cpp
   IndexSystem.cpp
   LinearForm.cpp
+  Omega.cpp
   Liveness.cpp
   SymbolicBounds.cpp
   LINK RaddleDialect)

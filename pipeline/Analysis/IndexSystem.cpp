@@ -7,6 +7,7 @@
 #include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/Dialect/Utils/StaticValueUtils.h"
 #include "mlir/Interfaces/ShapedOpInterfaces.h"
+#include "pipeline/Analysis/Omega.h"
 
 using namespace mlir;
 using namespace raddle;
@@ -249,7 +250,7 @@ std::optional<bool> IndexSystem::canDiffer(const IndexExpr &lhs,
     for (const IndexExpr &expr : zero)
       solutions.addEquality(getRow(expr));
     solutions.addInequality(getRow(gap - 1));
-    if (!solutions.isIntegerEmpty())
+    if (hasIntegerSolution(solutions))
       return true;
   }
   return false;

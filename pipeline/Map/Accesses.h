@@ -92,7 +92,7 @@ private:
   const BufferFlow &flow;
   llvm::DenseMap<mlir::Value, std::unique_ptr<Origins>> origins;
   /// How many more pairs may be solved for, so that a kernel's cost is bounded.
-  unsigned budget = 1024;
+  unsigned budget = 512;
 };
 
 } // namespace raddle

@@ -1,0 +1,1 @@
+raddle_add_unittest(raddle-omega-test OmegaTest.cpp LINK RaddleAnalysis)
