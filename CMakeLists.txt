@@ -26,6 +26,7 @@ add_subdirectory(runtime)
 add_subdirectory(simulator)
 add_subdirectory(tools/raddle)
 add_subdirectory(tools/raddle-opt)
+add_subdirectory(tools/tidy)
 include(StaticLLVM)
 
 if(RADDLE_BUILD_TESTS)
