@@ -231,6 +231,33 @@ class Generator:
         types = f"{self.type(x.shape)} into {self.type(shape)}"
         return Tensor(self.emit(f"tensor.{op}_shape {x.name} {groups} {sizes} : {types}"), shape)
 
+    def in_forall(self, result: Tensor) -> Tensor:
+        """Moves all the code into a forall, whose iterations each give `result` plus their number."""
+        axes = list(range(len(result.shape)))
+        body = "%n = arith.index_cast %copy : index to T %r = arith.addi %a0, %n : T"
+        tile = self.generic(len(axes), [(result, axes)], self.empty(result.shape), axes, body)
+        whole = self.empty((3, *result.shape))
+        window = " ".join(
+            f"[{listed([first, *rest])}]"
+            for first, rest in [
+                ("%copy", len(axes) * [0]),
+                (1, map(self.number, result.shape)),
+                (1, len(axes) * [1]),
+            ]
+        )
+        level = self.random.choice(["block", "block", "warp", "thread", None])
+        types = f"{self.type(tile.shape)} into {self.type(whole.shape)}"
+        self.lines = [
+            self.lines[-1],
+            f"  %all = scf.forall (%copy) in (3) shared_outs(%out = {whole.name})"
+            f" -> {self.type(whole.shape)} {{",
+            *self.lines[:-1],
+            "  scf.forall.in_parallel {",
+            f"    tensor.parallel_insert_slice {tile.name} into %out{window} : {types}",
+            "  } }" + (f" {{mapping = [#gpu.{level}<x>]}}" if level else ""),
+        ]
+        return Tensor("%all", whole.shape)
+
     def program(self) -> str:
         shape = [self.random.choice(SIZES) for _ in range(self.random.randint(1, 3))]
         while math.prod(shape) > MOST_ELEMENTS:
@@ -244,6 +271,8 @@ class Generator:
             if y and math.prod(y.shape) <= 3 * MOST_ELEMENTS and len(y.shape) <= 5:
                 pool.append(y)
         results = [t for t in pool[1:-1] if self.random.random() < 0.2] + pool[-1:]
+        if self.random.random() < 0.35:
+            results = [self.in_forall(pool[-1])]
         types = listed(self.type(t.shape) for t in results)
         return "\n".join(
             [
