@@ -31,8 +31,11 @@ static bool isInLanguage(Operation *op) {
   if (dialect == "linalg")
     return isa<linalg::LinalgOp, linalg::IndexOp, linalg::PackOp,
                linalg::SoftmaxOp, linalg::UnPackOp, linalg::YieldOp>(op);
+  if (dialect == "tosa")
+    return op->getName().stripDialect() != "custom" &&
+           !op->getName().stripDialect().starts_with("variable");
   return llvm::is_contained<StringRef>(
-             {"arith", "cf", "index", "math", "scf", "tensor", "tosa", "ub"},
+             {"arith", "cf", "index", "math", "scf", "tensor", "ub"},
              dialect) ||
          isa<func::FuncOp, func::CallOp, func::ReturnOp, GraphOp, YieldOp,
              bufferization::AllocTensorOp, bufferization::DeallocTensorOp,

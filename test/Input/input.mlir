@@ -72,12 +72,14 @@ func.func @unsigned_tosa(%x: tensor<4xui8>) -> tensor<4xf32> {
 
 // -----
 
-func.func @tosa_without_lowering(%x: tensor<4xf32>) -> tensor<4xf32> {
-  // expected-error @below {{'tosa.custom' is not supported}}
+!Image = tensor<1x?x?x2xf32>
+func.func @tosa_without_lowering(%x: !Image, %zero: tensor<1xf32>) -> !Image {
+  // expected-error @below {{'tosa.avg_pool2d' is not supported}}
   // expected-note @below {{express it in other tosa ops}}
-  %r = tosa.custom %x {operator_name = "sort", domain_name = "vendor", implementation_attrs = ""}
-      : (tensor<4xf32>) -> tensor<4xf32>
-  return %r : tensor<4xf32>
+  %r = tosa.avg_pool2d %x, %zero, %zero
+      {acc_type = f32, kernel = array<i64: 2, 2>, pad = array<i64: 0, 0, 0, 0>,
+       stride = array<i64: 1, 1>} : (!Image, tensor<1xf32>, tensor<1xf32>) -> !Image
+  return %r : !Image
 }
 
 // -----
