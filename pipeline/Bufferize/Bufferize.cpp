@@ -31,7 +31,6 @@ namespace raddle {
 
 namespace {
 struct AssignBuffersPass : impl::AssignBuffersPassBase<AssignBuffersPass> {
-  using Base::Base;
 
   void getDependentDialects(DialectRegistry &registry) const override {
     Base::getDependentDialects(registry);
@@ -42,8 +41,7 @@ struct AssignBuffersPass : impl::AssignBuffersPassBase<AssignBuffersPass> {
   LogicalResult assignBuffers(func::FuncOp function) {
     prepareTensors(function);
     Placement placement = placeTensors(function);
-    if (onlyDecide)
-      return success();
+
     forwardPlaces(function, placement);
     rotateLoopBuffers(function, placement);
     freeBuffers(function, placement);

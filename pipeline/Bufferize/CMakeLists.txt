@@ -14,8 +14,10 @@ raddle_add_library(RaddleBufferize
   PlaceLoops.cpp
   Placer.cpp
   Prepare.cpp
+  Rehearsal.cpp
   Rewrite.cpp
   Timeline.cpp
+  Verify.cpp
   Views.cpp
   Wishes.cpp
   LINK RaddleAnalysis RaddleDialect RaddleSimplify)

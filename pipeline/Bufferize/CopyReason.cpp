@@ -18,6 +18,11 @@ static constexpr Wording kWordings[] = {
     {"read-later", "a tensor is updated while its old value is still needed",
      "read the old value before the update, or only where the update provably "
      "does not reach"},
+    {"read-again",
+     "a tensor is updated while another trip or iteration still needs its old "
+     "value",
+     "carry the tensor through the loop if updates should add up, or read it "
+     "only where no update reaches"},
     {"saved-slice", "an update may overwrite a slice that is still needed",
      "use the slice before the update, or bound the offsets so that the two "
      "windows cannot meet"},

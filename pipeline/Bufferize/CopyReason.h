@@ -17,6 +17,8 @@ struct CopyReason {
   enum Kind {
     /// A tensor is updated, and its old value is read afterwards.
     ReadLater,
+    /// The same, but by another trip of a loop or iteration of a forall.
+    ReadAgain,
     /// The same, but only a slice of the old value is read, and copied.
     SavedSlice,
     /// An argument or a constant is updated.

@@ -34,7 +34,8 @@ OpFoldResult bufferize::foldConstant(OpFoldResult value) {
 class Extents::Solver {
 public:
   explicit Solver(Extents &result)
-      : shapes(result.shapes), varying(result.varying) {}
+      : shapes(result.shapes), varying(result.varying), times(result.times),
+        equalities(result.equalities) {}
 
   void run(func::FuncOp function) {
     do {
@@ -42,6 +43,7 @@ public:
       ++round;
       answers.clear();
       order.clear();
+      equalities.clear();
       for (Value argument : llvm::make_filter_range(
                ValueRange(function.getArguments()), isTensor))
         shapes[argument] = getOwnShape(argument);
@@ -89,8 +91,10 @@ private:
     rhs = getLeader(resolve(rhs));
     if (getOrder(lhs) < getOrder(rhs))
       std::swap(lhs, rhs);
-    if (lhs != rhs && isa<Value>(lhs))
-      leaders.insert({cast<Value>(lhs), rhs});
+    if (lhs == rhs || !isa<Value>(lhs))
+      return;
+    leaders.insert({cast<Value>(lhs), rhs});
+    equalities[cast<Value>(lhs)].push_back({rhs, clock, clock});
   }
 
   void assumeShape(Value tensor, ArrayRef<OpFoldResult> shape) {
@@ -135,16 +139,15 @@ private:
     shapes[tensor] = getOwnShape(tensor);
   }
 
-  /// Gives `tensor` the shape that it has on all paths, if there is one that is
-  /// known before the time `start`.
-  void setJoined(Value tensor, ArrayRef<Shape> incoming, unsigned start) {
-    if (!llvm::all_equal(incoming) ||
-        llvm::any_of(incoming.front(), [&](OpFoldResult extent) {
+  /// Gives `tensor` the shape that it has on all paths, if that is known by the
+  /// time `start`.
+  void setJoined(Value tensor, const Shape &shape, unsigned start) {
+    if (llvm::any_of(shape, [&](OpFoldResult extent) {
           return getOrder(extent) > start;
         }))
       return setVarying(tensor);
     varying.erase(tensor);
-    setShape(tensor, incoming.front());
+    setShape(tensor, shape);
   }
 
   /// Calls `atEnd` while what the block has taught still holds.
@@ -153,30 +156,65 @@ private:
     for (Value argument : block.getArguments())
       order[argument] = ++clock;
     for (Operation &op : block) {
+      times[&op] = ++clock;
       visit(&op);
       for (Value result : op.getResults())
         order[result] = ++clock;
     }
     if (atEnd)
       atEnd();
-    while (leaders.size() > numLeaders)
-      leaders.pop_back();
+    for (; leaders.size() > numLeaders; leaders.pop_back())
+      equalities[leaders.back().first].back().last = clock;
   }
 
   void visitBranch(Operation *op) {
+    struct Side {
+      Operation *yield;
+      /// The leaders that hold at its end, and not outside it.
+      DenseMap<Value, OpFoldResult> leaders;
+    };
     unsigned start = clock;
-    SmallVector<SmallVector<Shape>> incoming(op->getNumResults());
+    size_t numLeaders = leaders.size();
+    SmallVector<Side> sides;
     for (Region &region : op->getRegions())
       for (Block &block : region)
         visitBlock(block, [&] {
-          for (OpOperand &operand : block.back().getOpOperands())
-            if (isTensor(operand.get()))
-              incoming[operand.getOperandNumber()].push_back(
-                  getLeaders(operand.get()));
+          sides.push_back(
+              {&block.back(), {leaders.begin() + numLeaders, leaders.end()}});
         });
-    for (auto [result, shapes] : llvm::zip(op->getResults(), incoming))
-      if (isTensor(result))
-        setJoined(result, shapes, start);
+
+    auto getLeaderIn = [&](const Side &side, OpFoldResult extent) {
+      extent = getLeader(extent);
+      while (OpFoldResult leader = side.leaders.lookup(dyn_cast<Value>(extent)))
+        extent = leader;
+      return extent;
+    };
+    auto getShapeIn = [&](const Side &side, const Shape &shape) {
+      return llvm::map_to_vector<4>(shape, [&](OpFoldResult extent) {
+        return getLeaderIn(side, extent);
+      });
+    };
+    for (OpResult result : op->getResults()) {
+      if (!isTensor(result))
+        continue;
+      auto getYielded = [&](const Side &side) {
+        return getShapeIn(
+            side, shapes.at(side.yield->getOperand(result.getResultNumber())));
+      };
+      // The latest of the sides' extents is the one that all may know as
+      // theirs.
+      Shape shape = getYielded(sides.front());
+      for (const Side &side : sides)
+        for (auto [latest, extent] : llvm::zip_equal(shape, getYielded(side)))
+          if (getOrder(latest) < getOrder(extent))
+            latest = extent;
+      if (llvm::all_of(sides, [&](const Side &side) {
+            return getShapeIn(side, shape) == getYielded(side);
+          }))
+        setJoined(result, shape, start);
+      else
+        setVarying(result);
+    }
   }
 
   void enterLoop(ValueRange arguments, ValueRange inits) {
@@ -314,6 +352,8 @@ private:
 
   DenseMap<Value, Shape> &shapes;
   DenseSet<Value> &varying;
+  DenseMap<Operation *, unsigned> &times;
+  DenseMap<Value, SmallVector<Equality, 1>> &equalities;
 
   DenseMap<Value, Shape> ownShapes;
   DenseSet<Value> ownDims;
@@ -328,3 +368,25 @@ private:
 };
 
 Extents::Extents(func::FuncOp function) { Solver(*this).run(function); }
+
+bool Extents::areEqualAt(Operation *op, const Shape &lhs,
+                         const Shape &rhs) const {
+  unsigned time = times.at(op);
+  auto getLeader = [&](OpFoldResult extent) {
+    while (true) {
+      auto found = equalities.find(dyn_cast<Value>(extent));
+      if (found == equalities.end())
+        return extent;
+      const Equality *after =
+          llvm::partition_point(found->second, [&](const Equality &known) {
+            return known.first <= time;
+          });
+      if (after == found->second.begin() || after[-1].last < time)
+        return extent;
+      extent = after[-1].leader;
+    }
+  };
+  return llvm::equal(lhs, rhs, [&](OpFoldResult a, OpFoldResult b) {
+    return getLeader(a) == getLeader(b);
+  });
+}

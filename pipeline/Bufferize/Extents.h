@@ -32,8 +32,21 @@ public:
   /// different shapes, depending on where control came from.
   bool varies(mlir::Value tensor) const { return varying.contains(tensor); }
 
+  /// Returns true if two shapes are known to be equal by the time that `op`
+  /// runs. A later check is no help: what is written before it must fit.
+  bool areEqualAt(mlir::Operation *op, const Shape &lhs,
+                  const Shape &rhs) const;
+
 private:
   class Solver;
+  /// For a stretch of time, an extent equals an earlier one.
+  struct Equality {
+    mlir::OpFoldResult leader;
+    unsigned first, last;
+  };
+
+  llvm::DenseMap<mlir::Operation *, unsigned> times;
+  llvm::DenseMap<mlir::Value, llvm::SmallVector<Equality, 1>> equalities;
   llvm::DenseMap<mlir::Value, Shape> shapes;
   llvm::DenseSet<mlir::Value> varying;
 };

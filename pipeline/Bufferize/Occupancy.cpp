@@ -34,8 +34,18 @@ bool Occupancy::isWritable(View *view, Operation *op) {
 void Occupancy::dropDeadTenants(Buffer &buffer) {
   llvm::erase_if(buffer.tenants, [&](Value tenant) {
     Operation *loop = timeline.getRepeatingLoop(tenant, {now, Moment::Before});
-    return timeline.endsBefore(tenant, loop ? loop : now);
+    if (timeline.endsBefore(tenant, loop ? loop : now))
+      return true;
+    if (timeline.isUsedLater(tenant, {now, Moment::Before}))
+      return false;
+    dormant.back().emplace_back(&buffer, tenant);
+    return true;
   });
+}
+
+void Occupancy::leaveBlock() {
+  for (auto [buffer, tenant] : dormant.pop_back_val())
+    buffer->tenants.push_back(tenant);
 }
 
 /// Returns true if `use`, of a tensor in `place`, may need an element of

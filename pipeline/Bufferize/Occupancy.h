@@ -28,9 +28,10 @@ public:
   Occupancy(const Timeline &timeline, Views &views)
       : timeline(timeline), views(views) {}
 
-  /// Promises that no question will be about a moment before `op`, but for
-  /// those about the end of a branch around it.
+  /// Promises that no question will be about a moment before `op`.
   void advanceTo(mlir::Operation *op) { now = op; }
+  void enterBlock() { dormant.emplace_back(); }
+  void leaveBlock();
 
   /// Returns null if `tensor` has no place yet.
   View *getPlace(mlir::Value tensor) const { return places.lookup(tensor); }
@@ -67,6 +68,9 @@ private:
   mlir::Operation *now = nullptr;
   llvm::DenseMap<mlir::Value, View *> places;
   llvm::DenseSet<mlir::Value> undefined;
+  /// For each open block, the tenants that only another side of a branch needs.
+  llvm::SmallVector<llvm::SmallVector<std::pair<Buffer *, mlir::Value>, 0>>
+      dormant;
   llvm::DenseMap<mlir::Operation *, llvm::SmallVector<View *>> granted;
 };
 

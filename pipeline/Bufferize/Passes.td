@@ -18,10 +18,6 @@ def AssignBuffersPass : Pass<"raddle-assign-buffers", "::mlir::ModuleOp"> {
     freed after its last use, and each `memref.copy` has a `raddle.reason`.
     Branches and loops yield a memref only where the buffer depends on the path.
   }];
-  let options = [
-    Option<"onlyDecide", "only-decide", "bool", "false",
-           "Stop at tensor IR in which every op can be run in place">
-  ];
   let dependentDialects = [
     "::mlir::arith::ArithDialect",
     "::mlir::bufferization::BufferizationDialect",
@@ -29,6 +25,23 @@ def AssignBuffersPass : Pass<"raddle-assign-buffers", "::mlir::ModuleOp"> {
     "::mlir::scf::SCFDialect",
     "::mlir::tensor::TensorDialect",
     "::raddle::RaddleDialect"
+  ];
+}
+
+def VerifyBuffersPass : Pass<"raddle-verify-buffers", "::mlir::ModuleOp"> {
+  let summary = "Check bufferization against the program on tensors";
+  let description = [{
+    Bufferizes a copy of the module and rehearses both versions of each function
+    on the same seeded inputs, with each fusion's outputs a hash of all that it
+    reads. Reports a fusion or a result that gets other elements than it should,
+    a write to read-only memory, operands that overlap, a use after free, a leak,
+    and a function that no input gets to the end of. Changes nothing.
+
+    A function with the attribute `bufferizes = @f` is checked against `@f`
+    instead; their fusions must have matching `id`s.
+  }];
+  let options = [
+    Option<"numSamples", "samples", "unsigned", "24", "How many inputs to try">
   ];
 }
 

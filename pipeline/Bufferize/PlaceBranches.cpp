@@ -62,7 +62,8 @@ public:
              value.getParentBlock() == side.yield->getBlock())
         value = value.getDefiningOp()->getOperand(1);
       View *place = placer.getPlace(value);
-      if (place && occupancy.isFree(place, {op, Moment::After}) &&
+      if (place && hasShapeOf(place, result) &&
+          occupancy.isFree(place, {op, Moment::After}) &&
           (place->isWhole() || !placer.isOnHost(op)))
         return place;
     }
@@ -105,6 +106,12 @@ private:
     return occupancy.isUndefined(side.get(result).get());
   }
 
+  /// One side may have checked that, and the others not.
+  bool hasShapeOf(View *view, OpResult result) const {
+    return view == placer.targets.lookup(result) ||
+           placer.fits(result, view->shape, op);
+  }
+
   bool isWritten(View *view) const {
     return placer.views.mayOverlapAny(view, written);
   }
@@ -124,14 +131,18 @@ private:
   /// Settles `result` if the sides that define it have it in one place.
   bool tryAgreement(OpResult result) {
     View *agreed = nullptr;
+    bool isUnanimous = true;
     for (const Side &side : sides) {
-      if (isUndefined(side, result) && !placer.extents.varies(result))
+      if (isUndefined(side, result) && !placer.extents.varies(result)) {
+        isUnanimous = false;
         continue;
+      }
       if (agreed && agreed != getPlace(side, result))
         return false;
       agreed = getPlace(side, result);
     }
-    if (!agreed || !placer.views.isDefinedOutside(agreed, op))
+    if (!agreed || !placer.views.isDefinedOutside(agreed, op) ||
+        !(isUnanimous || hasShapeOf(agreed, result)))
       return false;
     for (Side &side : sides)
       move(side, result, agreed);
@@ -156,8 +167,8 @@ private:
   bool canMerge(const Side &side, OpResult result) const {
     View *place = getPlace(side, result);
     Buffer *buffer = place->buffer;
-    return !placer.extents.varies(result) && place->isWhole() &&
-           buffer->isFresh && buffer->home == side.yield->getBlock() &&
+    return placer.canStandIn(place, result) &&
+           buffer->home == side.yield->getBlock() &&
            buffer->memorySpace == getMemorySpace(result) &&
            !side.spent.contains(buffer);
   }
@@ -220,7 +231,8 @@ private:
       for (const Side &side : ArrayRef(sides).take_front(kMaxCandidates))
         candidates.insert(getPlace(side, result));
       for (View *view : candidates)
-        if (canReuse(view) && (view->isWhole() || !placer.isOnHost(op)))
+        if (canReuse(view) && hasShapeOf(view, result) &&
+            (view->isWhole() || !placer.isOnHost(op)))
           offer(countCopies(result,
                             [&](const Side &side) {
                               return getPlace(side, result) == view;
@@ -333,5 +345,6 @@ void Placer::placeBranch(Operation *op) {
 
   for (Buffer *buffer : claimed)
     --buffer->numClaims;
+  occupancy.advanceTo(op->getNextNode());
   join.decide();
 }

@@ -164,8 +164,9 @@ void Placer::copyOperand(const Update &update, const Conflicts &conflicts,
     reason = {CopyReason::ReadOnly, writer->getLoc(), buffer.root.getLoc()};
   else if (conflicts.empty())
     reason.kind = isOnHost(op) ? CopyReason::Carried : CopyReason::Shared;
-  else if (conflicts.front().use)
-    reason.read = conflicts.front().use->getOwner()->getLoc();
+  else if (auto [use, loop] = conflicts.front(); use)
+    reason = {loop ? CopyReason::ReadAgain : CopyReason::ReadLater,
+              writer->getLoc(), use->getOwner()->getLoc()};
 
   View *target = getWishedPlace(update.successor, op);
   // Looking for that place may have saved this very operand.

@@ -290,7 +290,7 @@ void Placer::placeWhile(scf::WhileOp op) {
       View *outer = hoisted.lookup(place);
       if (!outer) {
         outer = allocate(result, op, place->buffer->memorySpace);
-        if (place->isWhole() && place->buffer->isFresh)
+        if (canStandIn(place, result))
           mergeInto(*place->buffer, hoisted[place] = outer);
         else
           perform({&operand, outer, reason}, condition);

@@ -29,9 +29,9 @@ mlir::Value skipCasts(mlir::Value tensor);
 /// Reports the ops on tensors that have no place outside a fusion.
 mlir::LogicalResult checkTensorOps(mlir::func::FuncOp function);
 
-/// Leaves each tensor with undefined contents one use, right after it, and
-/// computes a tensor that is inserted no earlier than the one that it goes
-/// into.
+/// Moves constant tensors to the top, leaves each undefined tensor one use,
+/// right after it, and computes a tensor that is inserted no earlier than the
+/// one that it goes into.
 void prepareTensors(mlir::func::FuncOp function);
 
 /// Chooses destinations and inserts copies, so that the function keeps its

@@ -58,6 +58,22 @@ bool Placer::isOnHost(Operation *op) const {
   return !timeline.getForallAround(op->getBlock());
 }
 
+/// Returns true if, when `op` runs, `tensor` is known to have the shape
+/// `shape`.
+bool Placer::fits(Value tensor, const Shape &shape, Operation *op) const {
+  if (extents.get(tensor) == shape)
+    return true;
+  while (timeline.isAdopted(op))
+    op = op->getNextNode();
+  return extents.areEqualAt(op, extents.get(tensor), shape);
+}
+
+/// Returns true if a buffer made for `join` could stand in for `local`.
+bool Placer::canStandIn(View *local, Value join) const {
+  return local->isWhole() && local->buffer->isFresh && !extents.varies(join) &&
+         fits(join, local->shape, local->buffer->root.getDefiningOp());
+}
+
 /// Places a tensor that comes with a buffer of its own.
 View *Placer::adoptBuffer(Value tensor, Buffer::Kind kind) {
   View *view = views.addBuffer(kind, tensor, extents.get(tensor));
@@ -81,6 +97,7 @@ View *Placer::allocate(Value like, Operation *op, Attribute memorySpace) {
 }
 
 void Placer::placeBlock(Block &block) {
+  occupancy.enterBlock();
   // Placing an op may move later ones above it.
   for (Operation *op = &block.front(); op; op = op->getNextNode()) {
     if (timeline.isAdopted(op))
@@ -88,6 +105,7 @@ void Placer::placeBlock(Block &block) {
     occupancy.advanceTo(op);
     placeOp(op);
   }
+  occupancy.leaveBlock();
 }
 
 void Placer::placeOp(Operation *op) {
@@ -281,7 +299,10 @@ View *Placer::getWishedPlace(Value tensor, Operation *op) {
   Wish wish = wishes.get(tensor);
   View *view =
       wish.insert ? prepareWindow(wish.insert, op) : targets.lookup(wish.join);
-  return view && !view->buffer->isHandedOver ? view : nullptr;
+  if (!view || view->buffer->isHandedOver ||
+      (wish.join && !fits(tensor, extents.get(wish.join), op)))
+    return nullptr;
+  return view;
 }
 
 /// Makes the window of `insert` ready to be written by the earlier op `op`.

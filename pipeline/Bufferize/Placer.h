@@ -68,6 +68,8 @@ private:
   View *getPlace(mlir::Value tensor) const {
     return occupancy.getPlace(tensor);
   }
+  bool fits(mlir::Value tensor, const Shape &shape, mlir::Operation *op) const;
+  bool canStandIn(View *local, mlir::Value join) const;
   View *adoptBuffer(mlir::Value tensor, Buffer::Kind kind);
   View *allocate(mlir::Value like, mlir::Operation *op,
                  mlir::Attribute memorySpace = {});

@@ -91,8 +91,10 @@ static void sinkInsertedFusions(func::FuncOp function) {
 void bufferize::prepareTensors(func::FuncOp function) {
   sinkInsertedFusions(function);
 
-  SmallVector<Operation *> empties;
+  SmallVector<Operation *> empties, constants;
   walkOutsideFusions(function, [&](Operation *op) {
+    if (isa<arith::ConstantOp>(op) && isTensor(op->getResult(0)))
+      constants.push_back(op);
     auto alloc = dyn_cast<AllocTensorOp>(op);
     if (alloc && !alloc.getMemorySpace()) {
       OpBuilder builder(op);
@@ -108,6 +110,8 @@ void bufferize::prepareTensors(func::FuncOp function) {
       empties.push_back(op);
     }
   });
+  for (Operation *constant : llvm::reverse(constants))
+    constant->moveBefore(&function.front(), function.front().begin());
   for (Operation *empty : empties)
     splitEmpty(empty);
 }

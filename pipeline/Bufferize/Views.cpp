@@ -62,7 +62,9 @@ View *Views::getWindow(View *parent, const Window &window) {
     if (!window.dropped[axis])
       shape.push_back(size);
   }
-  return &views.try_emplace(key, parent->buffer, parent, window, shape)
+  return &views
+              .try_emplace(key, parent->buffer, parent, window, shape,
+                           parent->depth + 1)
               .first->second;
 }
 
@@ -72,7 +74,21 @@ const Facts &Views::getFacts() {
   return *facts;
 }
 
-/// Places views in the coordinates of their buffer.
+/// Returns the innermost view that holds both, in any trips of `loop`, or null
+/// if it is so far out that comparing them would take long.
+View *Views::findFrame(View *first, View *second, Operation *loop) const {
+  constexpr unsigned kMaxWindows = 12;
+  for (unsigned step = 0; step < kMaxWindows; ++step) {
+    if (first == second &&
+        (first->isWhole() || !loop || isDefinedOutside(first, loop)))
+      return first;
+    View *&deeper = first->depth > second->depth ? first : second;
+    deeper = deeper->parent;
+  }
+  return nullptr;
+}
+
+/// Places views in the coordinates of a frame, which is a view around them.
 class Views::Geometry {
 public:
   /// Along one axis, a view has at most `first`, `first + step`, ... `last`.
@@ -83,17 +99,18 @@ public:
     bool isExact = true;
   };
 
-  Geometry(Views &views, Operation *loop) : views(views), system(loop) {}
+  Geometry(Views &views, View *frame, Operation *loop)
+      : views(views), frame(frame), system(loop) {}
 
   SmallVector<Span> getSpans(View *view, IndexSystem::Side side) {
     SmallVector<View *> path;
-    for (; !view->isWhole(); view = view->parent)
+    for (; view != frame; view = view->parent)
       path.push_back(view);
     SmallVector<Span> spans;
     for (OpFoldResult extent : view->shape)
       spans.push_back({0, get(extent, side) - 1});
 
-    // The axes of the buffer that the view still has.
+    // The axes of the frame that the view still has.
     auto axes = llvm::to_vector(llvm::seq(spans.size()));
     for (View *step : llvm::reverse(path)) {
       SmallVector<size_t> kept;
@@ -154,6 +171,7 @@ private:
   }
 
   Views &views;
+  View *frame;
   IndexSystem system;
   /// What the system has yet to be told: constants need none of it.
   SmallVector<std::pair<Value, IndexExpr>, 0> operands;
@@ -164,10 +182,11 @@ bool Views::mayOverlap(View *first, View *second, Operation *loop) {
   if (first->buffer != second->buffer)
     return llvm::is_contained(first->buffer->lenders, second->buffer) ||
            llvm::is_contained(second->buffer->lenders, first->buffer);
-  if (first == second || first->isWhole() || second->isWhole())
+  View *frame = findFrame(first, second, loop);
+  if (!frame || first == second || first == frame || second == frame)
     return true;
 
-  Geometry geometry(*this, loop);
+  Geometry geometry(*this, frame, loop);
   auto lhs = geometry.getSpans(first, IndexSystem::First);
   auto rhs = geometry.getSpans(second,
                                loop ? IndexSystem::Second : IndexSystem::First);
@@ -196,7 +215,10 @@ bool Views::contains(View *outer, View *inner, Operation *loop) {
     if (around == outer)
       return true;
 
-  Geometry geometry(*this, nullptr);
+  View *frame = findFrame(outer, inner, nullptr);
+  if (!frame)
+    return false;
+  Geometry geometry(*this, frame, nullptr);
   auto outerSpans = geometry.getSpans(outer, IndexSystem::First);
   geometry.forgetElements();
   auto innerSpans = geometry.getSpans(inner, IndexSystem::First);

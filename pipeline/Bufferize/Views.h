@@ -70,6 +70,8 @@ struct View {
   View *parent;
   Window window;
   Shape shape;
+  /// How many windows lead to it.
+  unsigned depth = 0;
 
   bool isWhole() const { return !parent; }
 };
@@ -103,6 +105,7 @@ public:
 private:
   class Geometry;
   const Facts &getFacts();
+  View *findFrame(View *first, View *second, mlir::Operation *loop) const;
 
   mlir::Operation *function;
   const Timeline &timeline;

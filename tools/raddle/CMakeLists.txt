@@ -4,6 +4,9 @@ raddle_add_tool(raddle
   Command.cpp
   Compile.cpp
   Device.cpp
+  Explain.cpp
+  Explanation.cpp
+  ExplanationPage.cpp
   Npy.cpp
   Outputs.cpp
   Results.cpp

@@ -1,0 +1,159 @@
+//===- Explain.cpp - raddle explain ---------------------------------------===//
+
+#include "tools/raddle/Command.h"
+#include "tools/raddle/Explanation.h"
+#include "tools/raddle/Outputs.h"
+
+#include "llvm/Support/FormatVariadic.h"
+
+using namespace mlir;
+namespace json = llvm::json;
+
+namespace raddle::tool {
+namespace {
+
+void printText(raw_ostream &os, const Explanation &explanation) {
+  auto printLine = [&](StringRef role, unsigned line) {
+    if (line == 0)
+      return;
+    os << "    " << llvm::left_justify(role, 9) << explanation.path << ":"
+       << line;
+    if (line <= explanation.source.size())
+      os << ": " << StringRef(explanation.source[line - 1]).trim();
+    os << "\n";
+  };
+
+  os << "@" << explanation.entry << " for " << explanation.arch << "\n\n";
+  os << "kernels: " << explanation.kernels.size() << "\n";
+  for (const auto &[report, line] : explanation.kernels)
+    os << llvm::formatv(
+        "  {0} (line {1}): {2} threads a block, {3} registers, {4} shared{5}\n",
+        report.name, line, report.threads, report.registers,
+        Size(report.sharedBytes).str(),
+        report.tensorCoreInstructions ? ", tensor cores" : "");
+
+  os << "\npeak memory beyond the arguments and results: "
+     << explanation.peak.str() << "\n";
+  for (const Explanation::Buffer &buffer : explanation.buffers)
+    os << llvm::formatv("  {0} (line {1}): {2}, steps {3} to {4}{5}\n",
+                        getRoleName(buffer.role), buffer.line,
+                        buffer.size.str(), buffer.firstStep + 1,
+                        buffer.lastStep + 1,
+                        buffer.isInArena ? ", in the arena" : "");
+
+  os << "\ncopies: " << explanation.copies.size() << "\n";
+  for (const Explanation::Copy &copy : explanation.copies) {
+    os << "  " << copy.size.str() << ", " << describeFrequency(copy) << ": "
+       << copy.reason.getCause() << "\n";
+    printLine("written", copy.writeLine);
+    printLine(describeRead(copy), copy.readLine);
+    if (copy.writeLine == 0 && copy.readLine == 0)
+      printLine("copied", copy.line);
+    os << "    to remove it, " << copy.reason.getRemedy() << "\n";
+  }
+}
+
+json::Value toJson(const Size &size) {
+  return json::Object{{"bytes", size.getConstant()}, {"text", size.str()}};
+}
+
+json::Value lineToJson(unsigned line) {
+  return line ? json::Value(line) : nullptr;
+}
+
+json::Value toJson(const Explanation &explanation) {
+  json::Array kernels, steps, buffers, copies;
+  for (const auto &[report, line] : explanation.kernels)
+    kernels.push_back(
+        json::Object{{"name", report.name},
+                     {"line", lineToJson(line)},
+                     {"threads", report.threads},
+                     {"registers", report.registers},
+                     {"shared_bytes", report.sharedBytes},
+                     {"tensor_cores", report.tensorCoreInstructions != 0}});
+  for (const auto &[name, line] : explanation.steps)
+    steps.push_back(json::Object{{"name", name}, {"line", lineToJson(line)}});
+  for (const Explanation::Buffer &buffer : explanation.buffers)
+    buffers.push_back(json::Object{{"role", getRoleName(buffer.role)},
+                                   {"line", lineToJson(buffer.line)},
+                                   {"size", toJson(buffer.size)},
+                                   {"first_step", buffer.firstStep},
+                                   {"last_step", buffer.lastStep},
+                                   {"in_arena", buffer.isInArena},
+                                   {"offset", buffer.offset}});
+  for (const Explanation::Copy &copy : explanation.copies)
+    copies.push_back(json::Object{{"kind", copy.reason.getName()},
+                                  {"line", lineToJson(copy.line)},
+                                  {"size", toJson(copy.size)},
+                                  {"write_line", lineToJson(copy.writeLine)},
+                                  {"read_line", lineToJson(copy.readLine)},
+                                  {"in_loop", copy.isInLoop},
+                                  {"conditional", copy.isConditional},
+                                  {"in_kernel", copy.isInKernel},
+                                  {"cause", copy.reason.getCause()},
+                                  {"remedy", copy.reason.getRemedy()}});
+  return json::Object{{"program", explanation.path},
+                      {"entry", explanation.entry},
+                      {"arch", explanation.arch},
+                      {"kernels", std::move(kernels)},
+                      {"steps", std::move(steps)},
+                      {"buffers", std::move(buffers)},
+                      {"peak", toJson(explanation.peak)},
+                      {"arena_bytes", explanation.arenaBytes},
+                      {"copies", std::move(copies)}};
+}
+
+class ExplainCommand : public Command {
+public:
+  ExplainCommand()
+      : Command("explain",
+                "Show a program's kernels, its memory, and why it copies") {}
+
+private:
+  std::string findMisuse() const override {
+    return asJson && page == "-"
+               ? "--json and --html - would share standard output"
+               : "";
+  }
+
+  LogicalResult execute(Session &session) override {
+    // Linking the artifact resets the options.
+    std::string program = path, pagePath = page;
+    bool wantsJson = asJson;
+
+    OwningOpRef<ModuleOp> module = session.parse(program);
+    if (!module)
+      return failure();
+    FailureOr<Explanation> explanation =
+        explain(*module, program, getCompileOptions());
+    if (failed(explanation))
+      return failure();
+
+    Outputs outputs(session.getContext(), program);
+    auto add = [&](StringRef file, function_ref<void(raw_ostream &)> print) {
+      std::string text;
+      llvm::raw_string_ostream os(text);
+      print(os);
+      outputs.add(file, std::move(text));
+    };
+    if (!pagePath.empty())
+      add(pagePath, [&](raw_ostream &os) { printPage(os, *explanation); });
+    if (wantsJson)
+      add("-", [&](raw_ostream &os) {
+        os << llvm::formatv("{0:2}\n", toJson(*explanation));
+      });
+    else if (pagePath.empty())
+      add("-", [&](raw_ostream &os) { printText(os, *explanation); });
+    return outputs.write();
+  }
+
+  cl::opt<bool> asJson{"json", cl::sub(*this),
+                       cl::desc("Print JSON, for tools")};
+  cl::opt<std::string> page{"html", cl::sub(*this), cl::value_desc("FILE"),
+                            cl::desc("Write a self-contained page")};
+};
+
+ExplainCommand explainCommand;
+
+} // namespace
+} // namespace raddle::tool

@@ -1,0 +1,106 @@
+//===- Explanation.h - What a program costs, and why ------------*- C++ -*-===//
+
+#ifndef RADDLE_TOOLS_RADDLE_EXPLANATION_H
+#define RADDLE_TOOLS_RADDLE_EXPLANATION_H
+
+#include "pipeline/Bufferize/CopyReason.h"
+#include "pipeline/Pipeline.h"
+#include "pipeline/Target/Artifact.h"
+
+#include "llvm/Support/JSON.h"
+
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace raddle::tool {
+
+/// A number of bytes, as a polynomial in the extents that only a call knows.
+class Size {
+public:
+  Size(int64_t constant = 0) { add({}, constant); }
+  /// Returns the bytes of a memref with the type and the dynamic extents given.
+  static Size of(mlir::Value memref);
+
+  Size &operator+=(const Size &other);
+  Size operator*(const Size &other) const;
+
+  std::optional<int64_t> getConstant() const;
+  /// Returns the value for large extents, by which sizes are compared.
+  double estimate() const;
+  /// Like "512 KiB" or "4*arg0[1] + 64 B".
+  std::string str() const;
+
+private:
+  static Size ofExtent(mlir::OpFoldResult extent);
+  void add(const std::vector<std::string> &factors, int64_t coefficient);
+
+  std::map<std::vector<std::string>, int64_t> terms;
+};
+
+/// Lines are those of the program's file, and 0 if there is none.
+struct Explanation {
+  struct Kernel {
+    KernelReport report;
+    unsigned line;
+  };
+  struct Copy {
+    CopyReason reason;
+    Size size;
+    unsigned line, writeLine, readLine;
+    /// How often it runs, and where.
+    bool isInLoop, isConditional, isInKernel;
+  };
+  struct Buffer {
+    enum Role { Temporary, Result, Either } role;
+    Size size;
+    unsigned line;
+    /// The steps from which and up to which it is needed, both included.
+    unsigned firstStep, lastStep;
+    bool isInArena;
+    std::optional<int64_t> offset;
+  };
+  /// A launch or a copy of the host code.
+  struct Step {
+    std::string name;
+    unsigned line;
+  };
+  /// A row in an outline of control flow.
+  struct Row {
+    std::string label;
+    unsigned depth, line;
+    /// The rows that a block may branch to.
+    std::vector<size_t> successors = {};
+  };
+
+  std::string path, entry, arch;
+  /// Empty if the program is not text.
+  std::vector<std::string> source;
+  std::vector<Row> controlBefore, controlAfter;
+  std::vector<Kernel> kernels;
+  std::vector<Copy> copies;
+  std::vector<Step> steps;
+  std::vector<Buffer> buffers;
+  /// The most that the buffers other than results take at one time.
+  Size peak;
+  std::optional<int64_t> arenaBytes;
+};
+
+llvm::StringRef getRoleName(Explanation::Buffer::Role role);
+/// Like "in each trip of a loop, on some paths".
+std::string describeFrequency(const Explanation::Copy &copy);
+/// Says what the line `readLine` of a copy is to it.
+llvm::StringRef describeRead(const Explanation::Copy &copy);
+
+/// Compiles `module`, which was parsed from `path`.
+mlir::FailureOr<Explanation> explain(mlir::ModuleOp module,
+                                     llvm::StringRef path,
+                                     const CompileOptions &options);
+
+/// Writes a page that needs no other file and no script.
+void printPage(llvm::raw_ostream &os, const Explanation &explanation);
+
+} // namespace raddle::tool
+
+#endif // RADDLE_TOOLS_RADDLE_EXPLANATION_H
