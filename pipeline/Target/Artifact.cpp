@@ -1,11 +1,10 @@
 //===- Artifact.cpp - From lowered IR to text and artifacts ---------------===//
 //
-//     kernels, in groups -- LLVM -- PTX -- ptxas -- cubins --+
-//                                                            +-- description
-//                                                            --+
-//     host code -- LLVM -- object -- its undefined symbols --+ |
-//                            +------------------------------------------ lld
-//                            --+
+// 1. Each group of kernels goes through LLVM to PTX, and through ptxas.
+// 2. The host code goes through LLVM to an object file.
+// 3. A second object describes the program, holds its kernels and constants,
+//    and defines whatever the first one left undefined as an import.
+// 4. lld links the two.
 //
 // The groups are compiled in parallel. Only the calling thread touches MLIR,
 // whose context may have threading turned off.

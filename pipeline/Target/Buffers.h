@@ -5,7 +5,7 @@
 // time only: views compute on its parts, and a block argument or a parameter
 // becomes just the `fields` that its type does not fix.
 //
-//     memref<?x8xf32>                       pointer, extent 0
+//     memref<?x8xf32>                         pointer, extent 0
 //     memref<4xf32, strided<[?], offset: ?>>  pointer, offset, stride 0
 //
 //===----------------------------------------------------------------------===//

@@ -6,6 +6,11 @@
 #include <filesystem>
 #include <fstream>
 
+// Callers that are already compiled count on these.
+static_assert(sizeof(RaddleValue) == 160 && offsetof(RaddleValue, shape) == 16);
+static_assert(offsetof(RaddleCallOptions, statistics) == 32);
+static_assert(offsetof(RaddleStatistics, tempBytes) == 48);
+
 static std::string readArtifact(const std::string &name) {
   std::ifstream file(findArtifact(name), std::ios::binary);
   return {std::istreambuf_iterator<char>(file), {}};
