@@ -222,3 +222,46 @@ def test_a_gather_out_of_range_is_reported_at_its_line(raddle, key):
     }"""
     message = raddle.error(program, np.zeros(10, F32), np.where(np.arange(300) == 217, key, 3))
     assert "program.mlir:6" in message and "out of bounds" in message
+
+
+@pytest.mark.parametrize("shape", [(3, 20, 50), (1, 1, 1), (2, 0, 5)])
+def test_a_scan_over_a_middle_axis_is_one_kernel(raddle, rng, shape):
+    program = """
+    !all = tensor<?x?x?xi32>
+    !step = tensor<?x?xi32>
+    #each = affine_map<(b, j) -> (b, j)>
+    func.func @main(%x: !all, %decay: tensor<?xi32>) -> (!step, !all) {
+      %c0 = arith.constant 0 : index
+      %c1 = arith.constant 1 : index
+      %c2 = arith.constant 2 : index
+      %zero = arith.constant 0 : i32
+      %batch = tensor.dim %x, %c0 : !all
+      %steps = tensor.dim %x, %c1 : !all
+      %width = tensor.dim %x, %c2 : !all
+      %decays = tensor.dim %decay, %c0 : tensor<?xi32>
+      %fits = arith.cmpi eq, %width, %decays : index
+      cf.assert %fits, "a decay for each column"
+      %zeros = tensor.splat %zero[%batch, %width] : !step
+      %empty = tensor.empty(%batch, %steps, %width) : !all
+      %r:2 = scf.for %t = %c0 to %steps step %c1 iter_args(%h = %zeros, %out = %empty)
+          -> (!step, !all) {
+        %in = tensor.extract_slice %x[0, %t, 0] [%batch, 1, %width] [1, 1, 1] : !all to !step
+        %next = linalg.generic {indexing_maps = [#each, affine_map<(b, j) -> (j)>, #each],
+                                iterator_types = ["parallel", "parallel"]}
+            ins(%in, %decay : !step, tensor<?xi32>) outs(%h : !step) {
+        ^bb0(%a: i32, %d: i32, %old: i32):
+          %j = linalg.index 1 : index
+          %column = arith.index_cast %j : index to i32
+          %kept = arith.muli %old, %d : i32
+          %fed = arith.addi %kept, %a : i32
+          %new = arith.addi %fed, %column : i32
+          linalg.yield %new : i32
+        } -> !step
+        %stored = tensor.insert_slice %next into %out[0, %t, 0] [%batch, 1, %width] [1, 1, 1]
+            : !step into !all
+        scf.yield %next, %stored : !step, !all
+      }
+      return %r#0, %r#1 : !step, !all
+    }"""
+    run = raddle.compare(program, draw(rng, shape, "i32"), draw(rng, shape[2], "i32"))
+    assert run.stats["launches"] <= 2

@@ -2,6 +2,8 @@
 
 #include "pipeline/Analysis/Contraction.h"
 
+#include "mlir/IR/TypeUtilities.h"
+
 using namespace mlir;
 using namespace raddle;
 
@@ -46,7 +48,14 @@ std::optional<Contraction> Contraction::match(linalg::GenericOp op) {
   result.rhsFactor = product->getOperand(1);
   result.lhs = getSource(op, result.lhsFactor);
   result.rhs = getSource(op, result.rhsFactor);
-  if (!result.lhs || !result.rhs)
+  auto fillsBytes = [](Value value) {
+    Type type = getElementTypeOrSelf(value);
+    return type.isIntOrFloat() && type.getIntOrFloatBitWidth() % 8 == 0;
+  };
+  if (!result.lhs || !result.rhs ||
+      !llvm::all_of(
+          ArrayRef{result.lhs->get(), result.rhs->get(), result.lhsFactor},
+          fillsBytes))
     return std::nullopt;
 
   op.getReductionDims(result.k);

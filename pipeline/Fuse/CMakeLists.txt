@@ -9,5 +9,7 @@ raddle_add_library(RaddleFuse
   NormalizeGenerics.cpp
   Passes.cpp
   Planner.cpp
+  RelaxSoftmax.cpp
+  SinkLoops.cpp
   WidenStencils.cpp
   LINK RaddleAnalysis RaddleDialect RaddleSimplify)

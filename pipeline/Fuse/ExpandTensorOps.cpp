@@ -211,7 +211,8 @@ Value Expander::expand(tensor::BitcastOp bitcast) {
 }
 
 Value Expander::expand(tensor::DimOp dim) {
-  if (dim.getConstantIndex())
+  std::optional<int64_t> axis = dim.getConstantIndex();
+  if (axis >= 0 && axis < dim.getSource().getType().getRank())
     return {};
   SmallVector<Value> extents = getValueOrCreateConstantIndexOp(
       builder, loc, getExtents(dim.getSource()));

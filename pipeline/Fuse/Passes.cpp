@@ -22,6 +22,8 @@ void raddle::buildFusePipeline(OpPassManager &pm) {
   function.addPass(createSimplifyPass());
   function.addPass(createFoldFactsPass());
   function.addPass(createSimplifyPass());
+  function.addPass(createRelaxSoftmaxPass());
+  function.addPass(createSinkLoopsPass());
   function.addPass(createWidenStencilsPass());
   function.addPass(createFormFusionsPass());
   function.addPass(createSimplifyPass());

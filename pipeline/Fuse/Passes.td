@@ -48,6 +48,26 @@ def InsertChecksPass : Pass<"raddle-insert-checks", "mlir::func::FuncOp"> {
     "mlir::memref::MemRefDialect", "mlir::tensor::TensorDialect"];
 }
 
+def RelaxSoftmaxPass : Pass<"raddle-relax-softmax", "mlir::func::FuncOp"> {
+  let summary = "Use cheaper arithmetic inside softmax";
+  let description = [{
+    Where `exp(x - max)` is divided by its own sum, lets the exponential be the
+    hardware's, and multiplies by one reciprocal for each row.
+  }];
+  let dependentDialects = ["mlir::arith::ArithDialect"];
+}
+
+def SinkLoopsPass : Pass<"raddle-sink-loops", "mlir::func::FuncOp"> {
+  let summary = "Move scans and scatters into one kernel";
+  let description = [{
+    A host loop that works on slices, and in which columns never meet, goes
+    inside a forall over the columns. It then takes one launch, and not one for
+    each trip.
+  }];
+  let dependentDialects = [
+    "mlir::arith::ArithDialect", "mlir::tensor::TensorDialect"];
+}
+
 def WidenStencilsPass : Pass<"raddle-widen-stencils", "mlir::func::FuncOp"> {
   let summary = "Compute a whole tensor where an update in place would race";
   let description = [{
