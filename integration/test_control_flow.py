@@ -212,8 +212,8 @@ def test_update_and_sum_in_one_loop(raddle, rng):
     assert raddle.compare(program, integers(rng, 5001)).stats["threads"] >= 1024
 
 
-@pytest.mark.parametrize(("step", "launches"), [(4, 1), (2, 9)])
-def test_tiles_run_together_unless_they_overlap(raddle, rng, step, launches):
+@pytest.mark.parametrize(("step", "parallel"), [(4, True), (2, False)])
+def test_tiles_run_together_unless_they_overlap(raddle, rng, step, parallel):
     whole, tile = "tensor<?x50xi32>", "tensor<4x50xi32>"
     writable = "{bufferization.writable = true}"
     program = f"""func.func @main(%x: {whole} {writable}, %n: index) -> {whole} {{ {CONSTANTS}
@@ -226,7 +226,8 @@ def test_tiles_run_together_unless_they_overlap(raddle, rng, step, launches):
   }}
   return %r : {whole}
 }}"""
-    assert raddle.compare(program, integers(rng, 20, 50), 17).stats["launches"] == launches
+    raddle.compare(program, integers(rng, 20, 50), 17)
+    assert ("scf.forall" in raddle.emit(program, "structured")) == parallel
 
 
 def test_search_finds_the_first_maximum(raddle, rng):
@@ -248,3 +249,37 @@ def test_search_finds_the_first_maximum(raddle, rng):
     x = integers(rng, 20001)
     for floor in (0, 99):
         assert raddle.compare(program, x, np.int32(floor)).stats["threads"] >= 128
+
+
+def test_workgroup_and_global_tensors_share_no_value(raddle, rng):
+    whole, row = "tensor<9x70xi32>", "tensor<70xi32>"
+    program = f"""func.func @main(%x: {whole}) -> {whole} {{ {CONSTANTS}
+  %c5 = arith.constant 5 : index
+  %r = scf.forall (%i) in (9) shared_outs(%out = %x) -> {whole} {{
+    %row = tensor.extract_slice %x[%i, 0] [1, 70] [1, 1] : {whole} to {row}
+    %tile = bufferization.alloc_tensor() {{memory_space = #gpu.address_space<workgroup>}} : {row}
+    %staged = linalg.copy ins(%row : {row}) outs(%tile : {row}) -> {row}
+    %result = scf.execute_region -> {row} {{
+      cf.br ^head(%c0, %staged : index, {row})
+    ^head(%k: index, %sum: {row}):
+      %stop = arith.cmpi eq, %k, %i : index
+      cf.cond_br %stop, ^early, ^add
+    ^early:
+      scf.yield %row : {row}
+    ^add:
+      %more = linalg.add ins(%sum, %row : {row}, {row}) outs(%sum : {row}) -> {row}
+      %next = arith.addi %k, %c1 : index
+      %again = arith.cmpi slt, %next, %c5 : index
+      cf.cond_br %again, ^head(%next, %more : index, {row}), ^done
+    ^done:
+      %back = linalg.copy ins(%more : {row}) outs(%row : {row}) -> {row}
+      scf.yield %back : {row}
+    }}
+    scf.forall.in_parallel {{
+      tensor.parallel_insert_slice %result into %out[%i, 0] [1, 70] [1, 1] : {row} into {whole}
+    }}
+  }} {{mapping = [#gpu.block<x>]}}
+  return %r : {whole}
+}}"""
+    x = integers(rng, 9, 70)
+    assert_close(raddle.run(program, x).result, np.concatenate([x[:5], 6 * x[5:]]))

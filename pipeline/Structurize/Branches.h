@@ -56,7 +56,9 @@ public:
   unsigned getSlot(mlir::BlockArgument argument) const {
     return slots.at(argument);
   }
-  mlir::Type getSlotType(unsigned slot) const { return slotTypes[slot]; }
+  /// A slot holds values of one type and, if not null, in one memory space.
+  using SlotKind = std::pair<mlir::Type, mlir::Attribute>;
+  SlotKind getSlotKind(unsigned slot) const { return slotKinds[slot]; }
 
 private:
   void findLoops(llvm::ArrayRef<Node *> members, Node *loop);
@@ -64,6 +66,7 @@ private:
   void place(const llvm::DenseSet<Node *> &hoisted);
   llvm::DenseSet<Node *> findDeepNodes() const;
   void passEscapingValues(mlir::Region &region);
+  mlir::Attribute getMemorySpace(mlir::Value tensor);
   void assignSlots();
 
   std::deque<Node> nodes;
@@ -71,7 +74,8 @@ private:
   llvm::DenseMap<mlir::Block *, Node *> nodeOf;
   Node *exit;
   llvm::DenseMap<mlir::Value, unsigned> slots;
-  llvm::SmallVector<mlir::Type> slotTypes;
+  llvm::SmallVector<SlotKind> slotKinds;
+  llvm::DenseMap<mlir::Value, mlir::Attribute> memorySpaces;
 };
 
 /// Rewrites `region` as one block of scf ops, as `tree` says.
@@ -80,7 +84,7 @@ void emitScopes(mlir::Region &region, const ScopeTree &tree);
 /// Returns a value of `type` whose contents do not matter. Unlike poison, a
 /// tensor made here can be given a buffer.
 mlir::Value createUndefined(mlir::OpBuilder &builder, mlir::Location loc,
-                            mlir::Type type);
+                            mlir::Type type, mlir::Attribute memorySpace = {});
 
 mlir::Value createNot(mlir::OpBuilder &builder, mlir::Location loc,
                       mlir::Value condition);

@@ -173,7 +173,8 @@ Value Emitter::readSlot(const Flow &flow, unsigned index) {
          return other.second.value == slot->second.value;
        }) == 1))
     return slot->second.value;
-  return createUndefined(builder, loc, tree.getSlotType(index));
+  auto [type, memorySpace] = tree.getSlotKind(index);
+  return createUndefined(builder, loc, type, memorySpace);
 }
 
 /// Returns the value of a slot in all arms that care, if it is made in none.

@@ -23,6 +23,7 @@
 //===----------------------------------------------------------------------===//
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/Bufferization/IR/Bufferization.h"
 #include "mlir/Dialect/ControlFlow/IR/ControlFlowOps.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
@@ -39,7 +40,8 @@ namespace raddle {
 #include "pipeline/Structurize/Passes.h.inc"
 } // namespace raddle
 
-Value raddle::createUndefined(OpBuilder &builder, Location loc, Type type) {
+Value raddle::createUndefined(OpBuilder &builder, Location loc, Type type,
+                              Attribute memorySpace) {
   auto tensor = dyn_cast<RankedTensorType>(type);
   if (!tensor)
     return ub::PoisonOp::create(builder, loc, type);
@@ -47,7 +49,12 @@ Value raddle::createUndefined(OpBuilder &builder, Location loc, Type type) {
   if (!tensor.hasStaticShape())
     extents.assign(tensor.getNumDynamicDims(),
                    arith::ConstantIndexOp::create(builder, loc, 0));
-  return tensor::EmptyOp::create(builder, loc, tensor, extents);
+  if (!memorySpace)
+    return tensor::EmptyOp::create(builder, loc, tensor, extents);
+  auto alloc =
+      bufferization::AllocTensorOp::create(builder, loc, tensor, extents);
+  alloc.setMemorySpaceAttr(memorySpace);
+  return alloc;
 }
 
 Value raddle::createNot(OpBuilder &builder, Location loc, Value condition) {

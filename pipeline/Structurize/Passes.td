@@ -15,9 +15,10 @@ def LiftBranchesPass : Pass<"raddle-lift-branches"> {
     Loops come out as `scf.while`, tested at the bottom.
   }];
   let dependentDialects = [
-    "::mlir::arith::ArithDialect", "::mlir::cf::ControlFlowDialect",
-    "::mlir::scf::SCFDialect", "::mlir::tensor::TensorDialect",
-    "::mlir::ub::UBDialect"];
+    "::mlir::arith::ArithDialect",
+    "::mlir::bufferization::BufferizationDialect",
+    "::mlir::cf::ControlFlowDialect", "::mlir::scf::SCFDialect",
+    "::mlir::tensor::TensorDialect", "::mlir::ub::UBDialect"];
 }
 
 def RotateLoopsPass : Pass<"raddle-rotate-loops"> {
@@ -76,7 +77,8 @@ def PrintFlowGraphPass : Pass<"raddle-print-flow-graph", "::mlir::ModuleOp"> {
   let description = [{
     Writes to standard output one line for each program point: the op that
     follows it, its immediate dominator, the forall whose iterations may be
-    there together, and the values that are live. Its edges follow, with the
+    there together or have just joined, any operand that does not dominate it,
+    and the values that are live. Its edges follow, with the
     values that they forward. `dot` writes the same graph for Graphviz.
   }];
   let options = [

@@ -55,6 +55,15 @@ std::string Printer::describe(FlowGraph::Point point) {
     os << ", below p" << *above;
   if (scf::ForallOp forall = graph.getCommonForall(point, point))
     os << ", parallel in p" << graph.before(forall);
+  if (op) {
+    for (Value operand : op->getOperands()) {
+      if (!dominance.dominates(operand, op))
+        operand.printAsOperand(os << ", may lack ", names);
+    }
+  }
+  if (point != FlowGraph::kEntry)
+    if (scf::ForallOp forall = graph.getSeparatingJoin(point - 1, point))
+      os << ", joins p" << graph.before(forall);
   StringRef separator = ", live ";
   for (Value value : values)
     if (liveness.isLiveAt(value, point))

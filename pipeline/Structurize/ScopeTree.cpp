@@ -16,6 +16,9 @@
 //===----------------------------------------------------------------------===//
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/Bufferization/IR/Bufferization.h"
+#include "mlir/Dialect/SCF/IR/SCF.h"
+#include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "mlir/Interfaces/ControlFlowInterfaces.h"
 #include "mlir/Interfaces/DestinationStyleOpInterface.h"
 #include "mlir/Interfaces/LoopLikeInterface.h"
@@ -244,7 +247,7 @@ void ScopeTree::passEscapingValues(Region &region) {
 
   // The highest block above `user` that cannot see `value` receives it.
   DenseMap<std::pair<Block *, Value>, Value> received;
-  SmallVector<std::pair<Block *, Value>> receivers;
+  std::deque<std::pair<Block *, Value>> receivers;
   auto getValueIn = [&](Block *user, Value value) {
     Node *home = getNode(value.getParentBlock()), *node = getNode(user);
     if (isBelow(node, home))
@@ -273,8 +276,9 @@ void ScopeTree::passEscapingValues(Region &region) {
         use.set(visible);
     }
   }
-  for (size_t next = 0; next < receivers.size(); ++next) {
-    auto [block, value] = receivers[next];
+  // Operands are appended in the order in which their arguments were.
+  for (; !receivers.empty(); receivers.pop_front()) {
+    auto [block, value] = receivers.front();
     for (BlockOperand &edge : block->getUses())
       cast<BranchOpInterface>(edge.getOwner())
           .getSuccessorOperands(edge.getOperandNumber())
@@ -294,6 +298,48 @@ static Value getPreviousVersion(Value value) {
     if (OpOperand *init = loop.getTiedLoopInit(result))
       return init->get();
   return isa<arith::AddIOp, arith::SubIOp>(op) ? op->getOperand(0) : nullptr;
+}
+
+/// Returns the values whose buffer `tensor` may be in.
+static SmallVector<Value> getBufferSources(Value tensor) {
+  SmallVector<Value> sources;
+  Operation *op = tensor.getDefiningOp();
+  if (auto argument = dyn_cast<BlockArgument>(tensor)) {
+    for (BlockOperand &edge : argument.getOwner()->getUses())
+      if (isa<BranchOpInterface>(edge.getOwner()))
+        sources.push_back(getEdgeOperands(edge)[argument.getArgNumber()]);
+    if (auto loop =
+            dyn_cast<LoopLikeOpInterface>(argument.getOwner()->getParentOp()))
+      if (OpOperand *init = loop.getTiedLoopInit(argument))
+        sources.push_back(init->get());
+  } else if (Value previous = getPreviousVersion(tensor)) {
+    sources.push_back(previous);
+  } else if (isa<tensor::ExtractSliceOp, tensor::CastOp,
+                 tensor::CollapseShapeOp, tensor::ExpandShapeOp>(op)) {
+    sources.push_back(op->getOperand(0));
+  } else if (auto loop = dyn_cast<scf::WhileOp>(op)) {
+    sources.push_back(loop.getConditionOp()
+                          .getArgs()[cast<OpResult>(tensor).getResultNumber()]);
+  } else if (isa<scf::IfOp, scf::IndexSwitchOp>(op)) {
+    for (Region &arm : op->getRegions())
+      sources.push_back(arm.front().back().getOperand(
+          cast<OpResult>(tensor).getResultNumber()));
+  }
+  return sources;
+}
+
+/// Where the sources disagree, any will do: Check refuses the program.
+Attribute ScopeTree::getMemorySpace(Value tensor) {
+  if (!isa<TensorType>(tensor.getType()))
+    return nullptr;
+  if (auto alloc = tensor.getDefiningOp<bufferization::AllocTensorOp>())
+    return alloc.getMemorySpaceAttr();
+  if (auto [known, isNew] = memorySpaces.try_emplace(tensor); !isNew)
+    return known->second;
+  for (Value source : getBufferSources(tensor))
+    if (Attribute space = getMemorySpace(source))
+      return memorySpaces[tensor] = space;
+  return nullptr;
 }
 
 /// The versions of one tensor should share a slot, as they will share a buffer.
@@ -320,15 +366,24 @@ void ScopeTree::assignSlots() {
         });
   };
 
+  // A search may end at a value that is still being searched, on a cycle, so a
+  // null answer is final only for the value that the search began with.
+  auto getKind = [&](Value argument) {
+    Attribute space = getMemorySpace(argument);
+    if (space)
+      memorySpaces = {{argument, space}};
+    return SlotKind(argument.getType(), space);
+  };
+
   DenseMap<Value, unsigned> homes;
-  DenseMap<Type, SmallVector<unsigned>> slotsOfType;
+  DenseMap<SlotKind, SmallVector<unsigned>> slotsOfKind;
   for (Node *node : llvm::concat<Node *const>(ArrayRef(order).drop_front(),
                                               ArrayRef(exit))) {
     if (!node->block)
       continue;
     DenseSet<unsigned> taken;
     auto assign = [&](BlockArgument argument, unsigned slot) {
-      if (!slots.contains(argument) && slotTypes[slot] == argument.getType() &&
+      if (!slots.contains(argument) && slotKinds[slot] == getKind(argument) &&
           taken.insert(slot).second)
         slots[argument] = slot;
     };
@@ -338,12 +393,12 @@ void ScopeTree::assignSlots() {
           assign(argument, home->second);
 
     for (BlockArgument argument : node->block->getArguments()) {
-      SmallVector<unsigned> &candidates = slotsOfType[argument.getType()];
+      SmallVector<unsigned> &candidates = slotsOfKind[getKind(argument)];
       for (unsigned slot : candidates)
         assign(argument, slot);
       if (!slots.contains(argument)) {
-        candidates.push_back(slotTypes.size());
-        slotTypes.push_back(argument.getType());
+        candidates.push_back(slotKinds.size());
+        slotKinds.push_back(getKind(argument));
         assign(argument, candidates.back());
       }
       homes[argument] = slots.at(argument);

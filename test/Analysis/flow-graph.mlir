@@ -62,7 +62,7 @@ func.func @loop(%p: i1, %x: f32) -> f32 {
 // CHECK:      p4 end, below p3, parallel in p0, live %arg1
 // CHECK-NEXT:   -> p1 repeat
 // CHECK-NEXT:   -> p5 join, %0 = %arg3
-// CHECK-NEXT: p5 func.return, below p0, live %0
+// CHECK-NEXT: p5 func.return, below p0, joins p0, live %0
 func.func @forall(%t: tensor<4xf32>, %cell: tensor<1xf32>) -> tensor<4xf32> {
   %r = scf.forall (%i) in (4) shared_outs(%out = %t) -> tensor<4xf32> {
     scf.forall.in_parallel {
@@ -72,7 +72,7 @@ func.func @forall(%t: tensor<4xf32>, %cell: tensor<1xf32>) -> tensor<4xf32> {
   return %r : tensor<4xf32>
 }
 
-// Any op of a graph may come first or last.
+// Any op of a graph may come first or last, so no operand is lacking.
 // CHECK-LABEL: flow graph of @graph
 // CHECK:      p1 arith.negf, below p0, live %arg0 %1 %2
 // CHECK:      p3 raddle.yield, below p2, live %arg0 %1 %2

@@ -122,3 +122,37 @@ func.func @body_with_a_tensor(%k: index) -> tensor<8xindex> {
   } : tensor<8xindex>
   return %r : tensor<8xindex>
 }
+
+// CHECK-LABEL: func @buffer
+// CHECK:         scf.forall
+// CHECK:         scf.for %
+func.func @buffer(%n: index) -> tensor<?xindex> {
+  %c0 = arith.constant 0 : index
+  %c1 = arith.constant 1 : index
+  %m = memref.alloc(%n) : memref<?xindex>
+  scf.for %i = %c0 to %n step %c1 {
+    memref.store %i, %m[%i] : memref<?xindex>
+  }
+  scf.for %i = %c1 to %n step %c1 {
+    %before = arith.subi %i, %c1 : index
+    %v = memref.load %m[%before] : memref<?xindex>
+    memref.store %v, %m[%i] : memref<?xindex>
+  }
+  %t = bufferization.to_tensor %m restrict : memref<?xindex> to tensor<?xindex>
+  return %t : tensor<?xindex>
+}
+
+// Each row may be long enough to need the whole GPU, and there may be few.
+// CHECK-LABEL: func @rows_of_unknown_size
+// CHECK-NOT:     scf.forall
+func.func @rows_of_unknown_size(%x: tensor<?x?xf32>, %m: index, %n: index) -> tensor<?x?xf32> {
+  %c0 = arith.constant 0 : index
+  %c1 = arith.constant 1 : index
+  %r = scf.for %i = %c0 to %m step %c1 iter_args(%t = %x) -> tensor<?x?xf32> {
+    %row = tensor.extract_slice %t[%i, 0] [1, %n] [1, 1] : tensor<?x?xf32> to tensor<?xf32>
+    %exp = math.exp %row : tensor<?xf32>
+    %u = tensor.insert_slice %exp into %t[%i, 0] [1, %n] [1, 1] : tensor<?xf32> into tensor<?x?xf32>
+    scf.yield %u : tensor<?x?xf32>
+  }
+  return %r : tensor<?x?xf32>
+}
