@@ -198,6 +198,10 @@ class TestArtifacts:
         raddle.succeed("compile", "program.mlir", "--arch", "sm_80", "-o", "double.so")
         assert message in refusal(raddle, "run", "double.so", "--input", "x.npy", *words)
 
+    def test_is_no_source(self, raddle, double):
+        raddle.succeed("compile", "program.mlir", "-o", "double.so")
+        assert "compiled already" in refusal(raddle, "check", "double.so")
+
     def test_truncated(self, raddle, double):
         raddle.succeed("compile", "program.mlir", "-o", "double.so")
         os.truncate(raddle.scratch / "double.so", 2000)

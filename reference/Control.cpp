@@ -14,7 +14,6 @@
 #include "llvm/ADT/TypeSwitch.h"
 #include "llvm/Support/SaveAndRestore.h"
 
-#include <bit>
 #include <map>
 #include <vector>
 
@@ -22,38 +21,19 @@ using namespace mlir;
 
 namespace raddle::reference {
 
-static LogicalResult call(Operation *op, Function &callee,
-                          ArrayRef<Slot> operands, ArrayRef<Slot> results) {
-  if (callee.running)
-    return fail(op) << "this call is recursive";
-  llvm::SaveAndRestore running(callee.running, true);
-  transfer(operands, callee.arguments);
-  if (failed(callee.body()))
-    return failure();
-  transfer(callee.results, results);
-  return success();
-}
-
 static Step decode(Decoder &decoder, func::CallOp op) {
   Function *callee = &decoder.decodeFunction(
       decoder.lookUp<func::FuncOp>(op, op.getCalleeAttr()));
-  return [=, operands = decoder.getUses(op.getOperands()),
-          results = decoder.getSlots(op.getResults())] {
-    return call(op, *callee, operands, results);
-  };
-}
-
-static Step decode(Decoder &decoder, func::ConstantOp op) {
-  *decoder.getBits(op) = std::bit_cast<Bits>(&decoder.decodeFunction(
-      decoder.lookUp<func::FuncOp>(op, op.getValueAttr())));
-  return doNothing;
-}
-
-static Step decode(Decoder &decoder, func::CallIndirectOp op) {
-  return [op, callee = decoder.getBits(op.getCallee()),
-          operands = decoder.getUses(op.getCalleeOperands()),
-          results = decoder.getSlots(op.getResults())] {
-    return call(op, *std::bit_cast<Function *>(*callee), operands, results);
+  return [op, callee, operands = decoder.getUses(op.getOperands()),
+          results = decoder.getSlots(op.getResults())]() -> LogicalResult {
+    if (callee->running)
+      return fail(op) << "this call is recursive";
+    llvm::SaveAndRestore running(callee->running, true);
+    transfer(operands, callee->arguments);
+    if (failed(callee->body()))
+      return failure();
+    transfer(callee->results, results);
+    return success();
   };
 }
 
@@ -259,10 +239,9 @@ Step decodeControl(Decoder &decoder, Operation *op) {
   if (isa<scf::ExecuteRegionOp, memref::AllocaScopeOp, GraphOp>(op))
     return decoder.decodeRegion(op->getRegion(0), op->getResults());
   return TypeSwitch<Operation *, Step>(op)
-      .Case<func::CallOp, func::ConstantOp, func::CallIndirectOp, cf::AssertOp,
-            ub::UnreachableOp, scf::IfOp, scf::IndexSwitchOp, scf::ForOp,
-            scf::WhileOp, scf::ForallOp, scf::ParallelOp>(
-          [&](auto known) { return decode(decoder, known); })
+      .Case<func::CallOp, cf::AssertOp, ub::UnreachableOp, scf::IfOp,
+            scf::IndexSwitchOp, scf::ForOp, scf::WhileOp, scf::ForallOp,
+            scf::ParallelOp>([&](auto known) { return decode(decoder, known); })
       .Default(Step());
 }
 

@@ -130,7 +130,7 @@ static bool isSupported(Type type) {
     return false;
   if (isa<TensorType, BaseMemRefType>(type))
     return isElementType(cast<ShapedType>(type).getElementType());
-  return isElementType(type) || isa<FunctionType>(type);
+  return isElementType(type);
 }
 
 static Type findUnsupportedType(Operation *op) {

@@ -79,8 +79,7 @@ static Step decodeCast(Decoder &decoder, Operation *op) {
   Type from = op->getOperand(0).getType();
   Type to = op->getResult(0).getType();
   if (isa<TensorType>(from) != isa<TensorType>(to) ||
-      isa<ShapedType>(from) != isa<ShapedType>(to) || isa<FunctionType>(from) ||
-      isa<FunctionType>(to) ||
+      isa<ShapedType>(from) != isa<ShapedType>(to) ||
       getWidth(getElementTypeOrSelf(from)) !=
           getWidth(getElementTypeOrSelf(to)))
     return nullptr;

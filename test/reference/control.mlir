@@ -97,9 +97,8 @@ func.func private @square(%x: i32) -> i32 {
   return %y : i32
 }
 func.func @calls(%x: i32) -> i32 {
-  %f = func.constant @square : (i32) -> i32
   %y = call @square(%x) : (i32) -> i32
-  %z = call_indirect %f(%y) : (i32) -> i32
+  %z = call @square(%y) : (i32) -> i32
   return %z : i32
 }
 
@@ -115,4 +114,24 @@ func.func @graph(%x: i32) -> i32 {
     "raddle.yield"(%sum) : (i32) -> ()
   }) : () -> i32
   return %r : i32
+}
+
+// RUN: %{run} tosa_loop --input 3 | FileCheck %s --check-prefix TOSA
+// Squares until the value is at least 100.
+// TOSA: tensor<i32> = [6561]
+!one = tensor<i32>
+func.func @tosa_loop(%x: i32) -> !one {
+  %start = tensor.splat %x : !one
+  %limit = "tosa.const"() {values = dense<100> : !one} : () -> !one
+  %shift = "tosa.const"() {values = dense<0> : tensor<1xi8>} : () -> tensor<1xi8>
+  %end = "tosa.while_loop"(%start) ({
+  ^bb0(%value: !one):
+    %small = tosa.greater %limit, %value : (!one, !one) -> tensor<i1>
+    tosa.yield %small : tensor<i1>
+  }, {
+  ^bb0(%value: !one):
+    %square = tosa.mul %value, %value, %shift : (!one, !one, tensor<1xi8>) -> !one
+    tosa.yield %square : !one
+  }) : (!one) -> !one
+  return %end : !one
 }

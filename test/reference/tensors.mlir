@@ -154,3 +154,16 @@ func.func @tosa() -> tensor<2xi32> {
   %flat = tosa.reshape %sums, %shape : (tensor<2x1xi32>, !tosa.shape<1>) -> tensor<2xi32>
   return %flat : tensor<2xi32>
 }
+
+// RUN: %{run} constants | FileCheck %s --check-prefix CONSTANTS
+// CONSTANTS:      [1, -2]
+// CONSTANTS-NEXT: [0, 0, 7, 0]
+// CONSTANTS-NEXT: [true, false, true]
+func.func @constants() -> (tensor<2xf16>, tensor<2x2xi8>, tensor<3xi1>) {
+  %resource = arith.constant dense_resource<halves> : tensor<2xf16>
+  %sparse = arith.constant sparse<[[1, 0]], [7]> : tensor<2x2xi8>
+  %flags = arith.constant dense<[true, false, true]> : tensor<3xi1>
+  return %resource, %sparse, %flags : tensor<2xf16>, tensor<2x2xi8>, tensor<3xi1>
+}
+
+{-# dialect_resources: {builtin: {halves: "0x02000000003C00C0"}} #-}

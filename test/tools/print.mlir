@@ -8,6 +8,12 @@
 // CHECK-NEXT: result 4: tensor<3x0xf32> = []
 // CHECK-NEXT: result 5: tensor<17xindex> = [0, 1, 2, 3, ..., 13, 14, 15, 16]
 
+// RUN: rm -f %t.json
+// RUN: not raddle run %s --device reference --input 0.1 --stats %t.json > /dev/full 2> %t.errors
+// RUN: FileCheck %s --check-prefix FULL < %t.errors
+// RUN: not ls %t.json
+// FULL: raddle: error: cannot write to standard output: No space left on device
+
 func.func @main(%x: f64) -> (f64, tensor<2x2xi1>, tensor<1xui8>, tensor<2xbf16>, tensor<3x0xf32>,
                              tensor<?xindex>) {
   %flags = arith.constant dense<[[true, false], [false, true]]> : tensor<2x2xi1>

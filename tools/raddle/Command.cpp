@@ -8,6 +8,8 @@
 
 #include "llvm/ADT/STLExtras.h"
 #include "llvm/ADT/StringExtras.h"
+#include "llvm/BinaryFormat/Magic.h"
+#include "llvm/Support/FileSystem.h"
 #include "llvm/Support/FormatVariadic.h"
 #include "llvm/Support/WithColor.h"
 
@@ -17,6 +19,14 @@ namespace raddle::tool {
 
 InFlightDiagnostic fail(MLIRContext *context) {
   return emitError(UnknownLoc::get(context));
+}
+
+bool isArtifact(StringRef path) {
+  // Reading the start of a pipe would take it away from the parser.
+  llvm::file_magic magic;
+  return llvm::sys::fs::is_regular_file(path) &&
+         !llvm::identify_magic(path, magic) &&
+         magic == llvm::file_magic::elf_shared_object;
 }
 
 static LogicalResult printIfUnlocated(Diagnostic &diagnostic) {
@@ -41,6 +51,11 @@ Session::Session()
 }
 
 OwningOpRef<ModuleOp> Session::parse(StringRef path) {
+  if (isArtifact(path)) {
+    fail(&context) << "'" << path
+                   << "' is compiled already; give the program's source";
+    return nullptr;
+  }
   return parseProgram(path, sources, context);
 }
 

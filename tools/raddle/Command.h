@@ -27,6 +27,9 @@ namespace cl = llvm::cl;
 /// Starts an error that belongs to no line of the program.
 mlir::InFlightDiagnostic fail(mlir::MLIRContext *context);
 
+/// Whether `path` is a shared library, as `raddle compile` writes.
+bool isArtifact(llvm::StringRef path);
+
 /// A context whose diagnostics go to stderr.
 class Session {
 public:

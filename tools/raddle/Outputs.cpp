@@ -84,7 +84,13 @@ LogicalResult Outputs::write() {
     if (failed(stage(file)))
       return failure();
   }
+  // What the command printed is one of its outputs too.
   llvm::outs().flush();
+  if (std::error_code error = llvm::outs().error()) {
+    llvm::outs().clear_error();
+    return fail(context) << "cannot write to standard output: "
+                         << error.message();
+  }
   for (const File &file : files) {
     if (file.place.empty() &&
         failed(check(file, writeFile(file.path, file.contents,

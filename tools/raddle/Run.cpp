@@ -12,8 +12,6 @@
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/IR/TypeUtilities.h"
 #include "llvm/ADT/STLExtras.h"
-#include "llvm/BinaryFormat/Magic.h"
-#include "llvm/Support/FileSystem.h"
 #include "llvm/Support/FormatVariadic.h"
 #include "llvm/Support/MemoryBuffer.h"
 #include "llvm/Support/WithColor.h"
@@ -76,14 +74,6 @@ private:
     return "";
   }
 
-  /// Reading the start of a pipe would take it away from the parser.
-  bool isArtifact() const {
-    llvm::file_magic magic;
-    return llvm::sys::fs::is_regular_file(path) &&
-           !llvm::identify_magic(path, magic) &&
-           magic == llvm::file_magic::elf_shared_object;
-  }
-
   LogicalResult openArtifact(MLIRContext *context, Ready &ready) const {
     if (place == Place::Reference || verify || kernels)
       return fail(context) << "'" << path
@@ -137,8 +127,8 @@ private:
       ready.device = Device::findGpu();
     if (place == Place::Cuda && !(ready.device = Device::openGpu(context)))
       return failure();
-    if (failed(isArtifact() ? openArtifact(context, ready)
-                            : openSource(session, ready)))
+    if (failed(isArtifact(path) ? openArtifact(context, ready)
+                                : openSource(session, ready)))
       return failure();
     ready.type =
         ready.callee ? ready.callee->type : ready.function.getFunctionType();
