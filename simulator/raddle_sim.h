@@ -1,4 +1,4 @@
-//===- raddle_sim.h - Control API of the PTX simulator ----------*- C -*-===//
+//===- raddle_sim.h - Control API of the PTX simulator ------------*- C -*-===//
 //
 // What libraddle_sim.so exports besides the CUDA driver API. A program that
 // opens the library at run time finds these with dlsym, and takes their types
@@ -12,7 +12,6 @@
 #ifndef RADDLE_SIMULATOR_RADDLE_SIM_H
 #define RADDLE_SIMULATOR_RADDLE_SIM_H
 
-// NOLINTBEGIN(modernize-*): this header is C.
 #include <stdint.h>
 
 #ifdef __cplusplus
@@ -50,7 +49,7 @@ int raddleSimSetArch(const char *name);
 /// RADDLE_SIM_SEED; the default is 0.
 void raddleSimSetSeed(uint64_t seed);
 
-/// With 0, races and early uses of asynchronous results go unreported, and
+/// With 0, races, missing waits and missing fences go unreported, and
 /// kernels run faster. Bounds, alignment, barriers and launch limits are always
 /// checked. RADDLE_SIM_CHECKS; the default is 1.
 void raddleSimSetChecks(int enabled);
@@ -70,6 +69,5 @@ void raddleSimClearFault(void);
 #ifdef __cplusplus
 }
 #endif
-// NOLINTEND(modernize-*)
 
 #endif // RADDLE_SIMULATOR_RADDLE_SIM_H

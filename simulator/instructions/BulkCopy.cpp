@@ -128,7 +128,7 @@ void BulkCopy::deliver(std::span<const std::byte> bytes, unsigned alignment,
     for (uint32_t at = 0; at < bytes.size(); at += kPieceBytes)
       std::memcpy(host + (swizzle(address + at, swizzleBytes) - address),
                   &bytes[at], kPieceBytes);
-    completeCopy(warp, lane, mbarrier, std::ssize(bytes));
+    startCopy(warp, mbarrier, std::ssize(bytes));
   };
   if (instruction.operands[Ranks] == kNoSlot)
     return write(operand(Shared), operand(Signal));

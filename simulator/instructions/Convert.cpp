@@ -126,12 +126,12 @@ static To saturate(From value) {
   using Limits = std::numeric_limits<To>;
   constexpr auto kForNan = static_cast<To>(
       uint64_t{sizeof(To) == 8 || sizeof(From) == 8} << (8 * sizeof(To) - 1));
-  constexpr From kBeyond = static_cast<From>(Limits::max() / 2 + 1) * 2;
+  constexpr From kBeyond = static_cast<From>(__uint128_t{1} << Limits::digits);
   const bool fits =
       value >= static_cast<From>(Limits::min()) && value < kBeyond;
   const To converted = static_cast<To>(fits ? value : 0);
   const To clamped = value < 0 ? Limits::min() : Limits::max();
-  const To otherwise = value == value ? clamped : kForNan;
+  const To otherwise = std::isnan(value) ? kForNan : clamped;
   return fits ? converted : otherwise;
 }
 

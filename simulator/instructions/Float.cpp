@@ -189,9 +189,9 @@ struct Extreme {
     const bool aIsBelow = a < b || (a == b && std::signbit(a));
     const T ordered = aIsBelow == IsMax ? b : a;
     if (PropagatesNan)
-      return a != a || b != b ? a + b : ordered;
-    const T unlessBIsNan = b != b ? a : ordered;
-    return a != a ? b : unlessBIsNan;
+      return std::isunordered(a, b) ? a + b : ordered;
+    const T unlessBIsNan = std::isnan(b) ? a : ordered;
+    return std::isnan(a) ? b : unlessBIsNan;
   }
 };
 } // namespace

@@ -21,7 +21,7 @@ struct Half {
   static float widen(uint16_t bits) { return std::bit_cast<_Float16>(bits); }
   static uint16_t narrow(float value) {
     const auto bits = std::bit_cast<uint16_t>(static_cast<_Float16>(value));
-    return value == value ? bits : kCanonicalHalfNan;
+    return std::isnan(value) ? kCanonicalHalfNan : bits;
   }
 };
 
@@ -31,8 +31,8 @@ struct BFloat {
   }
   static uint16_t narrow(float value) {
     const auto bits = std::bit_cast<uint32_t>(value);
-    return value == value ? (bits + 0x7fff + (bits >> 16 & 1)) >> 16
-                          : kCanonicalHalfNan;
+    return std::isnan(value) ? kCanonicalHalfNan
+                             : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
   }
 };
 

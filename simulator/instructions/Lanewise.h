@@ -17,6 +17,7 @@
 #include "simulator/ptx/Syntax.h"
 
 #include <bit>
+#include <cmath>
 #include <cstddef>
 #include <cstdint>
 #include <type_traits>
@@ -41,7 +42,7 @@ template <typename T>
 Stored<T> toRow(T value) {
   constexpr uint32_t kCanonicalNan = 0x7fffffff;
   if constexpr (std::is_same_v<T, float>)
-    return value == value ? std::bit_cast<uint32_t>(value) : kCanonicalNan;
+    return std::isnan(value) ? kCanonicalNan : std::bit_cast<uint32_t>(value);
   else if constexpr (std::is_same_v<T, double>)
     return std::bit_cast<uint64_t>(value);
   else if constexpr (std::is_same_v<T, bool>)

@@ -3,6 +3,9 @@
 // A phase completes when no arrival and no byte is pending. Whoever sees that
 // acquires what the arrivals released, and the copies that have signalled.
 //
+// A bulk copy signals late: only once a warp's test of its mbarrier has failed
+// twice. So a wait that does not loop, or awaits the wrong phase, ends early.
+//
 //===----------------------------------------------------------------------===//
 
 #include "simulator/instructions/Mbarrier.h"
@@ -74,12 +77,24 @@ static void advance(Warp &warp, unsigned lane, Mbarrier &mbarrier) {
   mbarrier.completed = mbarrier.released;
 }
 
-void completeCopy(Warp &warp, unsigned lane, Mbarrier &mbarrier,
-                  int64_t bytes) {
-  mbarrier.released[mbarrier.agent] = mbarrier.lastCopy =
-      warp.cluster.timeline.tick();
-  mbarrier.pendingBytes -= bytes;
-  advance(warp, lane, mbarrier);
+void startCopy(Warp &warp, Mbarrier &mbarrier, int64_t bytes) {
+  mbarrier.lastCopy = warp.cluster.timeline.tick();
+  mbarrier.inFlight.push_back({mbarrier.lastCopy, bytes});
+}
+
+static void noteFailedTest(Warp &warp, unsigned lane, Mbarrier &mbarrier) {
+  warp.notePoll(lane);
+  const bool isRetry = hasLane(mbarrier.failedWarps, warp.index);
+  mbarrier.failedWarps |= Mask{1} << warp.index;
+  if (!isRetry || mbarrier.inFlight.empty())
+    return;
+  for (const auto &[issued, bytes] : mbarrier.inFlight) {
+    mbarrier.released[mbarrier.agent] = issued;
+    mbarrier.pendingBytes -= bytes;
+    advance(warp, lane, mbarrier);
+  }
+  mbarrier.inFlight.clear();
+  mbarrier.failedWarps = 0;
 }
 
 /// Calls `visit(mbarrier, lanes)` for each mbarrier that lanes of `mask` name.
@@ -108,7 +123,13 @@ static void initialize(Warp &warp, const Instruction &instruction, Mask mask) {
           warp.fault(CUDA_ERROR_ILLEGAL_INSTRUCTION, firstLane(lanes),
                      "an mbarrier cannot count ", count, " arrivals");
         const Clock empty = warp.cluster.timeline.emptyClock();
-        mbarrier = {true, 0, count, count, 0, mbarrier.agent, empty, empty};
+        mbarrier = {.valid = true,
+                    .count = count,
+                    .pending = count,
+                    .agent = mbarrier.agent,
+                    .released = empty,
+                    .completed = empty,
+                    .inFlight = {}};
       });
 }
 
@@ -164,7 +185,7 @@ static void test(Warp &warp, const Instruction &instruction, Mask mask) {
             mbarrier.copiesSeen = mbarrier.completed[mbarrier.agent];
         }
         if (passed != lanes)
-          warp.notePoll(firstLane(lanes & ~passed));
+          noteFailedTest(warp, firstLane(lanes & ~passed), mbarrier);
         warp.writePredicate(instruction.operands[0], passed, lanes);
       });
 }

@@ -16,8 +16,8 @@ namespace raddle::sim {
 Mbarrier &useMbarrier(Warp &warp, unsigned lane, Access::Kind kind, Space space,
                       uint64_t address);
 
-/// Tells `mbarrier` that its agent has written `bytes` more.
-void completeCopy(Warp &warp, unsigned lane, Mbarrier &mbarrier, int64_t bytes);
+/// Tells `mbarrier` that its agent is writing `bytes` more.
+void startCopy(Warp &warp, Mbarrier &mbarrier, int64_t bytes);
 
 } // namespace raddle::sim
 

@@ -18,7 +18,7 @@
 namespace raddle::sim {
 
 /// A cluster gives way after this many rounds in which all its warps only poll,
-constexpr unsigned kIdleRounds = 2;
+constexpr unsigned kIdleRounds = 4;
 /// and after this many of any kind, once it has polled global memory.
 constexpr unsigned kRoundsPerTurn = 1024;
 

@@ -35,7 +35,14 @@ struct Mbarrier {
   int64_t count = 0, pending = 0, pendingBytes = 0;
   unsigned agent = 0;
   Clock released, completed;
-  /// When the last copy signalled, and up to when a thread has seen them land.
+
+  struct Copy {
+    Time issued;
+    int64_t bytes;
+  };
+  std::vector<Copy> inFlight; ///< Those that have yet to signal.
+  Mask failedWarps = 0; ///< Those whose test has failed since the last signal.
+  /// When the last copy was issued, and up to when a thread has seen them land.
   Time lastCopy = 0, copiesSeen = 0;
 };
 

@@ -9,3 +9,7 @@ raddle_add_unittest(SimulatorTests
   MatrixTest.cpp
   RaceTest.cpp
   LINK raddle_sim)
+
+find_package(Python3 REQUIRED COMPONENTS Interpreter)
+add_test(NAME SimulatorNvccKernels
+  COMMAND Python3::Interpreter ${CMAKE_CURRENT_SOURCE_DIR}/nvcc/check.py $<TARGET_FILE:raddle_sim>)

@@ -47,10 +47,10 @@ TEST(Control, AShuffleFollowsAnIrreducibleLoopOfUnevenLength) {
   EXPECT_EQ(wordsOf(R"(
     mov.u32 %r0, 0;
     setp.gt.u32 %p0, thread, 9;
-    @%p0 bra test;
+    @%p0 bra compare;
   step:
     add.u32 %r0, %r0, 1;
-  test:
+  compare:
     setp.le.u32 %p0, %r0, thread;
     @%p0 bra step;
     shfl.sync.bfly.b32 %r1, %r0, 31, 31, -1;

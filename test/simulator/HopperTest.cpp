@@ -86,6 +86,9 @@ TEST(BulkCopy, ALoadIsInFlightUntilItsPhaseIsSeen) {
   expectNeeds(body, kWait, "the write by a bulk copy", options);
   expectNeeds(initialize(1) + kExpect + kLoad + kWait, kWait,
               "no thread waits for the mbarrier at offset 4088");
+  expectNeeds(body, "@!%p7 bra again;", "for want of a wait", options);
+  EXPECT_TRUE(reports(run(replaced(body, "[%r31], 0", "[%r31], 1"), options),
+                      {"for want of a wait"}));
   // A phase that expects too few bytes ends before the second copy has landed.
   EXPECT_TRUE(
       reports(run(replaced(body, kLoad,

@@ -151,6 +151,44 @@ TEST(Race, FlagsOrderBlocksIfTheyReleaseAndAcquire) {
   expectNeeds(fenced, "fence.sc.gpu;", "race", options);
 }
 
+TEST(Race, AGridBarrierOrdersEveryTripOfALoop) {
+  // Each trip adds the next block's word to the thread's own.
+  const std::string gridBarrier = R"({
+    add.u32 %r9, %r9, 16;
+    bar.sync 0;
+    @%p0 red.release.gpu.global.add.u32 [buffer+4096], 1;
+  spin:
+    @%p0 ld.acquire.gpu.global.u32 %r8, [buffer+4096];
+    setp.lt.and.u32 %p1, %r8, %r9, %p0;
+    @%p1 bra spin;
+    bar.sync 0;
+  })";
+  const std::string body = R"(
+    setp.eq.u32 %p0, thread, 0;
+    mov.u32 %r9, 0;
+    add.u32 %r0, block, 1;
+    rem.u32 %r0, %r0, 16;
+    mad.lo.u32 %r0, %r0, 64, thread;
+    mad.wide.u32 %d0, %r0, 4, buffer;
+  trip:
+    ld.global.u32 %r1, [%d0];
+    ld.global.u32 %r2, [mine];)" +
+                           gridBarrier + R"(
+    add.u32 %r1, %r1, %r2;
+    st.global.u32 [mine], %r1;)" +
+                           gridBarrier + R"(
+    setp.lt.u32 %p2, %r9, 640;
+    @%p2 bra trip;)";
+  Options options{.blocks = 16, .threads = 64, .cooperative = true};
+  options.words = tabulate(1025, [](uint32_t index) { return index < 1024; });
+  EXPECT_EQ(wordsOf(body, options), tabulate(1025, [](uint32_t index) {
+              return index < 1024 ? 1 << 20 : 640;
+            }));
+  expectNeeds(body, gridBarrier, "race", options);
+  expectNeeds(body, "bar.sync 0;", "race", options);
+  expectNeeds(body, ".release", "race", options);
+}
+
 TEST(Race, AFlagInSharedMemoryOrdersWarps) {
   expectNeeds(R"(
     setp.eq.u32 %p0, thread, 0;

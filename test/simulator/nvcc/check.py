@@ -1,0 +1,61 @@
+"""Runs the kernels of clusters.ptx through a CUDA driver library: the simulator, or a GPU's."""
+
+import argparse
+import ctypes
+import random
+import sys
+from ctypes import byref, c_size_t, c_uint32, c_uint64, c_void_p
+from pathlib import Path
+
+WORDS, GROUP, BLOCKS = 1024, 128, 8
+
+
+def histogram(words):
+    return [sum(word % 256 == byte for word in words) for byte in range(WORDS)]
+
+
+def ring(words):
+    return [
+        sum(words[(thread + block) % GROUP :: GROUP])
+        for block in range(BLOCKS)
+        for thread in range(GROUP)
+    ]
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("driver", help="libraddle_sim.so, or libcuda.so.1 on Hopper")
+    library = ctypes.CDLL(parser.parse_args().driver)
+
+    def call(name, *arguments):
+        if status := getattr(library, name)(*arguments):
+            sys.exit(f"{name} failed with {status}")
+
+    def upload(values):
+        address, size = c_uint64(), c_size_t(4 * WORDS)
+        call("cuMemAlloc_v2", byref(address), size)
+        call("cuMemcpyHtoD_v2", address, (c_uint32 * WORDS)(*values), size)
+        return address
+
+    context, module, function = c_void_p(), c_void_p(), c_void_p()
+    call("cuInit", 0)
+    call("cuDevicePrimaryCtxRetain", byref(context), 0)
+    call("cuCtxSetCurrent", context)
+    call("cuModuleLoadData", byref(module), Path(__file__).with_name("clusters.ptx").read_bytes())
+
+    words = random.Random(0).sample(range(1 << 24), WORDS)
+    for reference, threads in ((histogram, GROUP), (ring, 2 * GROUP)):
+        name = reference.__name__
+        buffers = upload(words), upload([])
+        parameters = (c_void_p * 2)(*map(ctypes.addressof, buffers))
+        call("cuModuleGetFunction", byref(function), module, name.encode())
+        call("cuLaunchKernel", function, BLOCKS, 1, 1, threads, 1, 1, 0, None, parameters, None)
+        got = (c_uint32 * WORDS)()
+        call("cuMemcpyDtoH_v2", got, buffers[1], c_size_t(4 * WORDS))
+        if list(got) != reference(words):
+            sys.exit(f"{name}: wrong values")
+        print(f"ok   {name}")
+
+
+if __name__ == "__main__":
+    main()
