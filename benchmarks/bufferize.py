@@ -1,0 +1,217 @@
+"""Sets Raddle's bufferization beside stock One-Shot Bufferize: bytes copied, and time taken.
+
+Both compile the same random programs. Raddle's run on the simulator, which counts the bytes.
+Stock's run on the CPU, with a counter at each copy outside a forall, and with the deallocation
+pipeline, which gives the results buffers of their own as Raddle does.
+"""
+
+from __future__ import annotations
+
+import argparse
+import re
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+
+sys.path.insert(0, str(Path(__file__).resolve().parent.parent / "integration"))
+
+from harness import BUILD, Raddle
+from random_programs import LIST, PRELUDE, Program
+
+ONE_SHOT = "bufferize-function-boundaries allow-return-allocs-from-loops"
+IDENTITY = "function-boundary-type-conversion=identity-layout-map"
+STOCK_BUFFERIZE = [
+    "--eliminate-empty-tensors",
+    f"--one-shot-bufferize={ONE_SHOT} {IDENTITY}",
+    "--cse",
+    "--canonicalize",
+    "--buffer-deallocation-pipeline",
+    "--convert-bufferization-to-memref",
+]
+STOCK_LOWER = [
+    "--convert-linalg-to-loops",
+    "--scf-forall-to-for",
+    "--expand-strided-metadata",
+    "--lower-affine",
+    "--arith-expand",
+    "--convert-scf-to-cf",
+    "--convert-to-llvm",
+    "--reconcile-unrealized-casts",
+]
+COUNTER = """
+memref.global "private" @copied : memref<index> = dense<0>
+func.func private @printI64(i64)
+func.func private @printNewline()
+func.func private @count(%elements: index) {
+  %counter = memref.get_global @copied : memref<index>
+  %old = memref.load %counter[] : memref<index>
+  %new = arith.addi %old, %elements : index
+  memref.store %new, %counter[] : memref<index>
+  return
+}
+func.func private @print(%value: i64) {
+  call @printI64(%value) : (i64) -> ()
+  call @printNewline() : () -> ()
+  return
+}
+"""
+
+
+def pipe(words: list[object], text: str) -> subprocess.CompletedProcess[str]:
+    return subprocess.run(
+        list(map(str, words)), input=text, capture_output=True, text=True, check=True
+    )
+
+
+def count_copies(buffers: str) -> str:
+    """Adds a call of @count before each copy that is outside all foralls."""
+    lines, forall_indent = [], None
+    for number, line in enumerate(buffers.splitlines()):
+        indent = len(line) - len(line.lstrip())
+        if forall_indent is None and "scf.forall" in line:
+            forall_indent = indent
+        elif indent == forall_indent:
+            forall_indent = None
+        copy = re.match(r"\s*memref\.copy (\S+), \S+ : (memref<((?:[\d?]+x)*)i32.*) to ", line)
+        if copy and forall_indent is None:
+            lines.append(f"%n{number}_0 = arith.constant 1 : index")
+            rank = copy[3].count("x")
+            for axis in range(rank):
+                at = f"{number}_{axis}"
+                lines += [
+                    f"%axis{at} = arith.constant {axis} : index",
+                    f"%extent{at} = memref.dim {copy[1]}, %axis{at} : {copy[2]}",
+                    f"%n{number}_{axis + 1} = arith.muli %n{at}, %extent{at} : index",
+                ]
+            lines.append(f"func.call @count(%n{number}_{rank}) : (index) -> ()")
+        lines.append(line)
+    return "\n".join(lines)
+
+
+def driver(program: Program, results: list[np.ndarray]) -> str:
+    """A @main that calls the program, and prints the elements copied and then the results'."""
+
+    def buffer(kind: str) -> str:
+        return "memref<?xi32>" if kind == LIST else kind.replace("tensor", "memref")
+
+    globals_, lines = [], []
+    for k, (value, (kind, _)) in enumerate(zip(program.inputs(), program.arguments, strict=True)):
+        if kind == "index":
+            lines.append(f"%a{k} = arith.constant {value} : index")
+            continue
+        exact = f"memref<{'x'.join(map(str, value.shape))}xi32>"
+        globals_.append(f'memref.global "private" @a{k} : {exact} = dense<{value.tolist()}>')
+        lines.append(f"%g{k} = memref.get_global @a{k} : {exact}")
+        lines.append(f"%a{k} = memref.cast %g{k} : {exact} to {buffer(kind)}")
+    lines += [
+        f"%r:{len(results)} = call @p{program.seed}"
+        f"({', '.join(f'%a{k}' for k in range(len(program.arguments)))})"
+        f" : ({', '.join(buffer(kind) for kind, _ in program.arguments)})"
+        f" -> ({', '.join(map(buffer, program.results))})",
+        "%counter = memref.get_global @copied : memref<index>",
+        "%elements = memref.load %counter[] : memref<index>",
+        "%wide = arith.index_cast %elements : index to i64",
+        "call @print(%wide) : (i64) -> ()",
+    ]
+    for k, (result, kind) in enumerate(zip(results, program.results, strict=True)):
+        axes = ", ".join(f"i{axis}" for axis in range(result.ndim))
+        lines += [
+            f"linalg.generic {{indexing_maps = [affine_map<({axes}) -> ({axes})>],"
+            f" iterator_types = {['parallel'] * result.ndim}}}".replace("'", '"'),
+            f"outs(%r#{k} : {buffer(kind)}) {{ ^bb0(%element: i32):",
+            "%long = arith.extsi %element : i32 to i64",
+            "func.call @print(%long) : (i64) -> ()",
+            "linalg.yield %element : i32 }",
+        ]
+    return "\n".join([*globals_, "func.func @main() {", *lines, "return }"])
+
+
+def run_stock(llvm: Path, program: Program, wanted: list[np.ndarray]) -> int | None:
+    """Returns the bytes that stock copies, or None if it fails or gets a value wrong."""
+    # Stock takes an argument to be writable unless told otherwise.
+    head, body = program.text.split("\n", 1)
+    head = re.sub(
+        r"(: (?:tensor<[^>]*>|!list))(?! \{)", r"\1 {bufferization.writable = false}", head
+    )
+    opt = llvm / "bin" / "mlir-opt"
+    try:
+        module = pipe([opt, *STOCK_BUFFERIZE], f"{PRELUDE}{head}\n{body}").stdout
+    except subprocess.CalledProcessError:
+        return None
+    whole = count_copies(module).rstrip().removesuffix("}") + COUNTER + driver(program, wanted)
+    lowered = pipe([opt, *STOCK_LOWER], whole + "}").stdout
+    support = llvm / "lib" / "libmlir_c_runner_utils.so"
+    runner = [llvm / "bin" / "mlir-runner", "--entry-point-result=void", f"--shared-libs={support}"]
+    try:
+        elements, *values = map(int, pipe([*runner], lowered).stdout.split())
+    except subprocess.CalledProcessError:
+        return None
+    is_right = values == [value for result in wanted for value in result.flat]
+    return 4 * elements if is_right else None
+
+
+def compare_copies(llvm: Path, count: int) -> bool:
+    pairs, more = [], []
+    for program in map(Program, range(count)):
+        with tempfile.TemporaryDirectory() as scratch:
+            run = Raddle(Path(scratch)).compare(PRELUDE + program.text, *program.inputs())
+        stock = run_stock(llvm, program, run.results)
+        if stock is not None:
+            pairs.append((int(run.stats["copy_bytes"]), stock))
+            if pairs[-1][0] > stock:
+                more.append(f"seed {program.seed}: {pairs[-1][0]} against {stock}")
+    ours, theirs = map(sum, zip(*pairs, strict=True))
+    print(f"{count} random programs; stock refuses or miscompiles {count - len(pairs)}")
+    print(f"bytes copied by the other {len(pairs)}: Raddle {ours}, stock {theirs}")
+    print(f"Raddle copies more in {len(more)}", *more, sep="\n  ")
+    return not more
+
+
+def slice_updates(count: int) -> str:
+    whole, part = "tensor<1024xf32>", "tensor<16xf32>"
+    lines = [
+        f"func.func @main(%t0: {whole} {{bufferization.writable = true}}, %x: {whole},"
+        f" %at: index) -> {whole} {{"
+    ]
+    for k in range(count):
+        lines += [
+            f"%s{k} = tensor.extract_slice %x[%at] [16] [{k % 32 + 1}] : {whole} to {part}",
+            f"%t{k + 1} = tensor.insert_slice %s{k} into %t{k}[{16 * (k % 64)}] [16] [1]"
+            f" : {part} into {whole}",
+        ]
+    return "\n".join([*lines, f"return %t{count} : {whole}", "}"])
+
+
+def time_pass(tool: Path, option: str, name: str, text: str) -> float:
+    """Seconds in the pass, deciding and rewriting together, by MLIR's own timer."""
+    report = pipe([tool, option, "--mlir-timing", "--mlir-disable-threading"], text).stderr
+    (seconds,) = re.findall(rf"([\d.]+) \( *[\d.]+%\) +{name}", report)
+    return float(seconds)
+
+
+def compare_times(llvm: Path, count: int) -> bool:
+    text = slice_updates(count)
+    ours = time_pass(BUILD / "bin" / "raddle-opt", "--raddle-assign-buffers", "AssignBuffers", text)
+    stock = time_pass(
+        llvm / "bin" / "mlir-opt", f"--one-shot-bufferize={ONE_SHOT}", "OneShot", text
+    )
+    print(f"{count} slice updates: Raddle {ours:.4f} s, stock {stock:.2f} s, {stock / ours:.0f}x")
+    return stock >= 100 * ours
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--llvm", type=Path, default=Path("/usr/lib/llvm-22"))
+    parser.add_argument("--programs", type=int, default=60)
+    parser.add_argument("--updates", type=int, default=200)
+    options = parser.parse_args()
+    is_leaner = not options.programs or compare_copies(options.llvm, options.programs)
+    is_faster = not options.updates or compare_times(options.llvm, options.updates)
+    return int(not (is_leaner and is_faster))
+
+
+if __name__ == "__main__":
+    sys.exit(main())
