@@ -43,8 +43,8 @@ def kit(tmp_path_factory):
 def test_rehearsal(kit, tmp_path):
     done = python(kit / "run", "--rehearse", "first", "conformance", cwd=tmp_path)
     assert done.returncode == 0, done.stdout + done.stderr
-    (path,) = (tmp_path / "kit-results").iterdir()
-    report = json.loads(path.read_text())
+    assert json.loads((tmp_path / "kit-results" / "conformance.json").read_text())["passed"]
+    report = json.loads((tmp_path / "kit-results" / "first.json").read_text())
     assert report["passed"] and report["rehearsal"]
     assert len(report["jobs"]) == len(list((ROOT / "examples").glob("*.mlir"))) + 2
     saxpy, matmul = (job["figures"]["cases"] for job in report["jobs"][-2:])

@@ -34,6 +34,7 @@ def fill(kit: Path, options: argparse.Namespace) -> None:
     caches = shutil.ignore_patterns("__pycache__")
     for folder in [ROOT / "benchmarks", ROOT / "examples", *(options.suites / s for s in suites)]:
         shutil.copytree(folder, kit / folder.name, ignore=caches)
+    shutil.copytree(ROOT / "test" / "simulator" / "nvcc", kit / "nvcc", ignore=caches)
     shutil.copy(HERE / "runner.py", kit / "run")
     shutil.copy(ROOT / "docs" / "gpu-kit.md", kit / "README.md")
     (kit / "kit.json").write_text(json.dumps({"revision": get_revision(), "suites": suites}))
@@ -54,7 +55,7 @@ def main() -> int:
     parser.add_argument(
         "--suites", type=Path, default=ROOT.parent / "shared", help=f"may hold {', '.join(SUITES)}"
     )
-    parser.add_argument("--level", type=int, choices=range(10), default=6, help="of compression")
+    parser.add_argument("--level", type=int, choices=range(10), default=3, help="of compression")
     options = parser.parse_args()
 
     out: Path = options.out.resolve()

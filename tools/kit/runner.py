@@ -105,7 +105,9 @@ class Kit:
 
     def conformance(self, arch: str) -> list[Job]:
         jobs = self.suite("conformance", "kernels", ["--driver", self.driver])
-        return [job for job in jobs if arch == "sm_90" or job.name != "conformance/hopper"]
+        if arch != "sm_90":
+            return [job for job in jobs if job.name != "conformance/hopper"]
+        return [*jobs, Job("nvcc", [sys.executable, "nvcc/check.py", self.driver])]
 
 
 @dataclass(frozen=True)
