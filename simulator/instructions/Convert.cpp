@@ -155,6 +155,19 @@ static Handler integerToFloat(Type to, Type from) {
   });
 }
 
+/// Rounds a 64-bit integer to odd, so that an f64 holds it exactly.
+static Handler fitInDouble(Type type) {
+  return forInteger(type, []<typename T>() {
+    return handler<uint64_t, T>([](T value) {
+      constexpr uint64_t kExact = uint64_t{1} << 53, kLost = 0x7ff;
+      const auto bits = static_cast<uint64_t>(value);
+      return (value < 0 ? -bits : bits) < kExact
+                 ? bits
+                 : (bits | ((bits & kLost) + kLost)) & ~kLost;
+    });
+  });
+}
+
 static Handler roundToWhole(Type type, unsigned rounding) {
   auto make = [type](auto function) {
     return type == Type::F64 ? handler<double, double>(function)
@@ -243,6 +256,8 @@ static void decodeFloatConversion(Decoder &decoder, Type to, Type from) {
     step(flushSubnormals(from), from);
   if (isHalf(from))
     step(widenHalf(from), Type::F32);
+  if (isInteger(from) && bytesOf(from) == 8 && isHalf(to))
+    step(fitInDouble(from), from);
   if (isInteger(from)) {
     const Type next = to == Type::F32 ? to : Type::F64;
     step(integerToFloat(next, from), next, /*rounds=*/true);

@@ -124,6 +124,9 @@ TEST(Arithmetic, Conversions) {
   expectResults({
       // Just above a tie, by less than an f32 can hold.
       {"cvt.rn.f16.f64 %h0, 0d3ff0020000000001", 0x3c01},
+      {"cvt.rn.bf16.s64 %h0, 0x4040000000000001", 0x5e81},
+      {"cvt.rn.bf16.s64 %h0, -0x4040000000000001", 0xde81},
+      {"cvt.rz.bf16.u64 %h0, -1", 0x5f7f},
       {"cvt.rz.f16.f32 %h0, 1.0e9", 0x7bff},
       {"cvt.rp.f16.f32 %h0, 0f00000001", 1},
       {"cvt.rm.bf16.f32 %h0, 0fbf800001", 0xbf81},
