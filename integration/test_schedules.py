@@ -265,3 +265,20 @@ def test_a_scan_over_a_middle_axis_is_one_kernel(raddle, rng, shape):
     }"""
     run = raddle.compare(program, draw(rng, shape, "i32"), draw(rng, shape[2], "i32"))
     assert run.stats["launches"] <= 2
+
+
+def test_a_long_chain_of_rotations_does_not_grow_exponentially(raddle, rng):
+    steps = "".join(
+        f"""
+      %head{i} = tensor.extract_slice %t{i}[0] [3] [1] : tensor<8xi32> to tensor<3xi32>
+      %rest{i} = tensor.extract_slice %t{i}[3] [5] [1] : tensor<8xi32> to tensor<5xi32>
+      %t{i + 1} = tensor.concat dim(0) %rest{i}, %head{i}
+          : (tensor<5xi32>, tensor<3xi32>) -> tensor<8xi32>"""
+        for i in range(41)
+    )
+    program = f"""
+    func.func @main(%t0: tensor<8xi32>) -> tensor<8xi32> {{ {steps}
+      return %t41 : tensor<8xi32>
+    }}"""
+    x = np.arange(8, dtype=np.int32)
+    assert_close(raddle.run(program, x).result, np.roll(x, -3 * 41))

@@ -27,8 +27,8 @@ namespace {
 class FusionBuilder {
 public:
   FusionBuilder(const PlacedKernel &plan, const Extents &extents)
-      : kernel(plan.kernel), extents(extents), builder(plan.place),
-        loc(plan.place->getLoc()) {}
+      : kernel(plan.kernel), keptApart(plan.keptApart), extents(extents),
+        builder(plan.place), loc(plan.place->getLoc()) {}
 
   FusionOp run();
 
@@ -39,6 +39,7 @@ private:
   void cloneIntoBody(Operation *op, OpBuilder &inner, IRMapping &mapping);
 
   const Kernel &kernel;
+  ArrayRef<StringRef> keptApart;
   const Extents &extents;
   /// Stays before the fusion.
   OpBuilder builder;
@@ -132,6 +133,8 @@ FusionOp FusionBuilder::run() {
       pairs.empty() ? nullptr : builder.getArrayAttr(pairs));
   if (!kernel.unreduced.empty())
     fusion.setUnreduced(kernel.unreduced);
+  if (!llvm::all_of(keptApart, std::mem_fn(&StringRef::empty)))
+    fusion->setAttr(kKeptApartAttrName, builder.getStrArrayAttr(keptApart));
   builder.setInsertionPoint(fusion);
 
   Block &body = fusion.getRegion().emplaceBlock();

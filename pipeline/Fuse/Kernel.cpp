@@ -6,6 +6,7 @@
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "pipeline/Analysis/Combiner.h"
 #include "pipeline/Analysis/Contraction.h"
+#include "pipeline/Analysis/Foralls.h"
 #include "llvm/ADT/TypeSwitch.h"
 
 using namespace mlir;
@@ -152,7 +153,7 @@ public:
   KernelPlanner(ArrayRef<Operation *> members, const Extents &extents)
       : members(members), extents(extents) {}
 
-  std::optional<Kernel> run(ArrayRef<Value> roots);
+  Kernel run(ArrayRef<Value> roots);
 
 private:
   bool isInside(Value tensor) const;
@@ -164,7 +165,8 @@ private:
   FailureOr<Alignment> getAlignment(Operation *op);
   FailureOr<Alignment> getRootAlignment(Value root);
   Access getAccess(Operation *op, Access access, OpOperand &read) const;
-  LogicalResult propagateAccesses(Operation *op);
+  StringRef propagateAccesses(Operation *op);
+  StringRef findRefusal(SmallVectorImpl<Alignment> &rootAlignments);
   double estimateSeconds() const;
 
   ArrayRef<Operation *> members;
@@ -274,8 +276,6 @@ LogicalResult KernelPlanner::addReduction(linalg::GenericOp op) {
 FailureOr<Alignment> KernelPlanner::getAlignment(Operation *op) {
   auto generic = dyn_cast<linalg::GenericOp>(op);
   bool reduces = isReduction(op);
-  if (reduces && failed(addReduction(generic)))
-    return failure();
 
   Alignment alignment = Alignment::Independent;
   for (OpOperand *read : getReads(op)) {
@@ -355,7 +355,9 @@ Access KernelPlanner::getAccess(Operation *op, Access access,
   return access.through(map);
 }
 
-LogicalResult KernelPlanner::propagateAccesses(Operation *op) {
+/// Returns why `op` should not be computed in the ways that it is needed, if
+/// so.
+StringRef KernelPlanner::propagateAccesses(Operation *op) {
   auto generic = dyn_cast<linalg::GenericOp>(op);
   Accesses own;
   if (isReduction(op)) {
@@ -376,27 +378,26 @@ LogicalResult KernelPlanner::propagateAccesses(Operation *op) {
 
   double payload = generic ? countInstructions(generic.getRegion()) : 0;
   for (const Access &access : own) {
-    // A product's operands are best copied to its tiles as they are stored.
-    if (access.feedsProduct && payload > 0 && !isRematerialized(op))
-      return failure();
     codeSize += payload;
     if (!(isReduction(op) && isProduct))
       instructions += payload * access.count;
   }
-  // An assertion has to see every element.
-  bool skipsEffects =
-      !isMemoryEffectFree(op) && llvm::all_of(own, [](const Access &access) {
-        return access.mayMissElements;
-      });
-  return failure(skipsEffects || (payload > 0 && own.size() > kMaxAccesses));
+
+  if (own.size() > kMaxAccesses)
+    return "it would be computed anew for too many readers";
+  if (payload > 0 && !isRematerialized(op) &&
+      llvm::any_of(own, std::mem_fn(&Access::feedsProduct)))
+    return "a product copies its operands to its tiles as they are stored";
+  if (!isMemoryEffectFree(op) &&
+      llvm::all_of(own, std::mem_fn(&Access::mayMissElements)))
+    return "its assertions have to see every element";
+  return {};
 }
 
 double KernelPlanner::estimateSeconds() const {
   auto getBytes = [&](Value tensor, double count) {
-    Type type = cast<ShapedType>(tensor.getType()).getElementType();
     return std::min(count, estimateCount(extents.get(tensor))) *
-           (type.isIndex() ? 8
-                           : llvm::divideCeil(type.getIntOrFloatBitWidth(), 8));
+           getElementBytes(tensor.getType());
   };
   double bytes = 0, loads = 0;
   for (Value root : kernel.roots)
@@ -426,23 +427,21 @@ double KernelPlanner::estimateSeconds() const {
   return kLaunchSeconds + seconds;
 }
 
-std::optional<Kernel> KernelPlanner::run(ArrayRef<Value> roots) {
-  kernel.roots.assign(roots);
-  for (Value root : roots)
-    collect(root);
+StringRef
+KernelPlanner::findRefusal(SmallVectorImpl<Alignment> &rootAlignments) {
   for (Operation *op : kernel.ops) {
+    if (isReduction(op) && failed(addReduction(cast<linalg::GenericOp>(op))))
+      return "each has a reduction, and the two cannot share their loops";
     FailureOr<Alignment> alignment = getAlignment(op);
     if (failed(alignment))
-      return std::nullopt;
+      return "it is a reduction's result, and is not read row by row";
     alignments[op] = *alignment;
   }
-  kernel.hasReduction = lead != nullptr;
 
-  SmallVector<Alignment> rootAlignments;
-  for (auto [i, root] : llvm::enumerate(roots)) {
+  for (auto [i, root] : llvm::enumerate(kernel.roots)) {
     FailureOr<Alignment> alignment = getRootAlignment(root);
     if (failed(alignment))
-      return std::nullopt;
+      return "both have to be stored, and they differ in size";
     rootAlignments.push_back(*alignment);
     addAccess(accesses[root],
               Access::at(*alignment, estimateCount(extents.get(root))));
@@ -451,15 +450,32 @@ std::optional<Kernel> KernelPlanner::run(ArrayRef<Value> roots) {
   }
   if ((revisitsRows || !kernel.unreduced.empty()) &&
       (isProduct || !Combiner::match(lead)))
-    return std::nullopt;
+    return "a product, or a reduction that runs in order, stores only its "
+           "results";
 
+  // The rest only makes a kernel a poor choice, and one op leaves none.
+  bool isOneOp =
+      members.size() == 1 && llvm::all_of(kernel.roots, [&](Value root) {
+        return root.getDefiningOp() == members.front();
+      });
   for (Operation *op : llvm::reverse(kernel.ops))
-    if (failed(propagateAccesses(op)) && members.size() > 1)
-      return std::nullopt;
-  if (members.size() > 1 &&
-      (members.size() > kMaxOps || codeSize > kMaxInstructions ||
-       kernel.inputs.size() + roots.size() > kMaxOperands))
-    return std::nullopt;
+    if (StringRef refusal = propagateAccesses(op); !refusal.empty() && !isOneOp)
+      return refusal;
+  if (!isOneOp && (members.size() > kMaxOps || codeSize > kMaxInstructions ||
+                   kernel.inputs.size() + kernel.roots.size() > kMaxOperands))
+    return "the kernel would be too large";
+  return {};
+}
+
+Kernel KernelPlanner::run(ArrayRef<Value> roots) {
+  kernel.roots.assign(roots);
+  for (Value root : roots)
+    collect(root);
+  SmallVector<Alignment> rootAlignments;
+  kernel.refusal = findRefusal(rootAlignments);
+  if (!kernel.refusal.empty())
+    return std::move(kernel);
+  kernel.hasReduction = lead != nullptr;
 
   // An element may be overwritten by the one thread that reads it. Where rows
   // are revisited, all threads of a row read its reduced elements.
@@ -478,8 +494,7 @@ std::optional<Kernel> KernelPlanner::run(ArrayRef<Value> roots) {
   return std::move(kernel);
 }
 
-std::optional<Kernel> Kernel::plan(ArrayRef<Value> roots,
-                                   ArrayRef<Operation *> members,
-                                   const Extents &extents) {
+Kernel Kernel::plan(ArrayRef<Value> roots, ArrayRef<Operation *> members,
+                    const Extents &extents) {
   return KernelPlanner(members, extents).run(roots);
 }

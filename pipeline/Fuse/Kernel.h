@@ -39,11 +39,13 @@ bool isUnread(mlir::OpOperand &operand);
 
 struct Kernel {
   /// Plans the kernel that stores `roots` and computes the results of `members`
-  /// on the way. Fails if there can be none, which never happens to one op.
-  static std::optional<Kernel> plan(llvm::ArrayRef<mlir::Value> roots,
-                                    llvm::ArrayRef<mlir::Operation *> members,
-                                    const Extents &extents);
+  /// on the way. There is always one for the results of a single op.
+  static Kernel plan(llvm::ArrayRef<mlir::Value> roots,
+                     llvm::ArrayRef<mlir::Operation *> members,
+                     const Extents &extents);
 
+  /// If not empty: why there can be no such kernel, in the user's terms.
+  llvm::StringRef refusal;
   llvm::SmallVector<mlir::Value> roots;
   /// Each op after those that it reads.
   llvm::SmallVector<mlir::Operation *> ops;

@@ -11,6 +11,10 @@ namespace raddle {
 #define GEN_PASS_DECL
 #include "pipeline/Fuse/Passes.h.inc"
 
+/// On a fusion: for each input, why the fusion that makes it is a separate one,
+/// or an empty string.
+inline constexpr llvm::StringLiteral kKeptApartAttrName = "raddle.kept_apart";
+
 void buildFusePipeline(mlir::OpPassManager &pm);
 void registerFusePasses();
 

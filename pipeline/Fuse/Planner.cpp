@@ -47,8 +47,14 @@ struct Group : PlacedKernel {
 struct Merge {
   SmallVector<std::pair<Group *, Kernel>, 0> updates;
   double savedSeconds = 0;
+  /// If not empty: why it cannot be made.
+  StringRef refusal;
+
+  static Merge refuse(StringRef why) { return {{}, 0, why}; }
 
   void replace(Group *group, Kernel kernel) {
+    if (refusal.empty())
+      refusal = kernel.refusal;
     savedSeconds += group->kernel.seconds - kernel.seconds;
     updates.emplace_back(group, std::move(kernel));
   }
@@ -66,8 +72,8 @@ private:
   void seed();
   void index();
   bool canMoveDown(const Group &group, int position) const;
-  std::optional<Merge> join(Group *first, Group *second);
-  std::optional<Merge> recompute(Group *producer);
+  Merge join(Group *first, Group *second);
+  Merge recompute(Group *producer);
   SmallVector<Merge, 0> findMerges(bool joinsStrangers);
   void mergeAll(bool joinsStrangers);
 
@@ -134,7 +140,7 @@ void Planner::seed() {
     }
     if (roots.empty())
       continue;
-    Kernel kernel = *Kernel::plan(roots, &op, extents);
+    Kernel kernel = Kernel::plan(roots, &op, extents);
     for (Value input : kernel.inputs)
       read.insert(stripViews(input));
     groups.push_back({{std::move(kernel), &op}, positions.at(&op)});
@@ -168,7 +174,7 @@ bool Planner::canMoveDown(const Group &group, int position) const {
   });
 }
 
-std::optional<Merge> Planner::join(Group *first, Group *second) {
+Merge Planner::join(Group *first, Group *second) {
   SmallVector<Value> roots;
   for (Value root : first->kernel.roots) {
     int firstUse = otherUses.at(root);
@@ -176,31 +182,28 @@ std::optional<Merge> Planner::join(Group *first, Group *second) {
       if (reader != second)
         firstUse = std::min(firstUse, reader->position);
     if (firstUse < second->position)
-      return std::nullopt;
+      return Merge::refuse("something else needs it earlier");
     if (firstUse != kNever)
       roots.push_back(root);
   }
   llvm::append_range(roots, second->kernel.roots);
   if (!canMoveDown(*first, second->position))
-    return std::nullopt;
+    return Merge::refuse("its input is updated in place in between");
 
   SmallVector<Operation *> members = first->getMembers();
   llvm::append_range(members, second->getMembers());
-  std::optional<Kernel> kernel = Kernel::plan(roots, members, extents);
-  if (!kernel)
-    return std::nullopt;
   Merge merge;
   merge.replace(first, Kernel());
-  merge.replace(second, std::move(*kernel));
+  merge.replace(second, Kernel::plan(roots, members, extents));
   return merge;
 }
 
-std::optional<Merge> Planner::recompute(Group *producer) {
+Merge Planner::recompute(Group *producer) {
   SetVector<Group *> consumers;
   SmallVector<Value> stillStored;
   for (Value root : producer->kernel.roots) {
     if (readers[root].size() > kMaxReaders)
-      return std::nullopt;
+      return {};
     consumers.insert_range(readers[root]);
     if (otherUses.at(root) != kNever)
       stillStored.push_back(root);
@@ -208,33 +211,29 @@ std::optional<Merge> Planner::recompute(Group *producer) {
   // With a single use, that is a join.
   if (producer->kernel.hasReduction || consumers.empty() ||
       (consumers.size() == 1 && stillStored.empty()))
-    return std::nullopt;
+    return {};
 
   Merge merge;
   SmallVector<Operation *> members = producer->getMembers();
   for (Group *consumer : consumers) {
     SmallVector<Operation *> both = consumer->getMembers();
     llvm::append_range(both, members);
-    std::optional<Kernel> kernel =
-        Kernel::plan(consumer->kernel.roots, both, extents);
-    if (!kernel || !canMoveDown(*producer, consumer->position))
-      return std::nullopt;
-    merge.replace(consumer, std::move(*kernel));
+    if (!canMoveDown(*producer, consumer->position))
+      return {};
+    merge.replace(consumer,
+                  Kernel::plan(consumer->kernel.roots, both, extents));
   }
-  std::optional<Kernel> rest =
-      stillStored.empty() ? Kernel()
-                          : Kernel::plan(stillStored, members, extents);
-  if (!rest)
-    return std::nullopt;
-  merge.replace(producer, std::move(*rest));
+  merge.replace(producer, stillStored.empty()
+                              ? Kernel()
+                              : Kernel::plan(stillStored, members, extents));
   return merge;
 }
 
 SmallVector<Merge, 0> Planner::findMerges(bool joinsStrangers) {
   SmallVector<Merge, 0> merges;
-  auto consider = [&](std::optional<Merge> merge) {
-    if (merge && merge->savedSeconds > 0)
-      merges.push_back(std::move(*merge));
+  auto consider = [&](Merge merge) {
+    if (merge.refusal.empty() && merge.savedSeconds > 0)
+      merges.push_back(std::move(merge));
   };
 
   // A change may also have freed the kernels that feed it to move.
@@ -306,6 +305,16 @@ SmallVector<PlacedKernel, 0> Planner::run() {
   seed();
   mergeAll(/*joinsStrangers=*/false);
   mergeAll(/*joinsStrangers=*/true);
+  for (Group &group : groups) {
+    for (Value input : group.kernel.inputs) {
+      StringRef &why = group.keptApart.emplace_back();
+      if (Group *writer = writers.lookup(stripViews(input))) {
+        why = join(writer, &group).refusal;
+        if (why.empty())
+          why = "one kernel would be slower";
+      }
+    }
+  }
   return {groups.begin(), groups.end()};
 }
 

@@ -11,6 +11,9 @@ struct PlacedKernel {
   Kernel kernel;
   /// The op in whose place the kernel runs.
   mlir::Operation *place;
+  /// For each input that another kernel of the block stores: why the two are
+  /// not one.
+  llvm::SmallVector<llvm::StringRef> keptApart = {};
 };
 
 /// Plans kernels for the fusible ops directly in `block`, and changes nothing.

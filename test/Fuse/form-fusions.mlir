@@ -53,7 +53,8 @@ func.func @softmax_of_one_long_row(%x: !vec) -> !vec {
 
 // Each column's sum is needed by every row.
 // CHECK-LABEL: func @sums_used_across_rows
-// CHECK-COUNT-2: raddle.fusion
+// CHECK: raddle.fusion
+// CHECK: raddle.fusion {{.*}} {raddle.kept_apart = ["it is a reduction's result, and is not read row by row"]}
 func.func @sums_used_across_rows(%x: !mat, %zeros: tensor<1024xf32>) -> !mat {
   %sums = linalg.reduce { arith.addf } ins(%x : !mat) outs(%zeros : tensor<1024xf32>) dimensions = [1]
   %r = linalg.broadcast ins(%sums : tensor<1024xf32>) outs(%x : !mat) dimensions = [0]
