@@ -25,7 +25,7 @@ Program = str | Path
 
 def has_gpu() -> bool:
     try:
-        return ctypes.CDLL("libcuda.so.1").cuInit(0) == 0
+        return not ctypes.CDLL("libcuda.so.1").cuInit(0)
     except OSError:
         return False
 

@@ -45,9 +45,8 @@ static Bits toBits(const APFloat &value) {
 template <typename Function>
 static Step onLanes(const Wiring &wiring, Function function) {
   return [function, out = wiring.out[0], lanes = wiring.lanes] {
-    Function local = function; // No store to `out` can alias a copy.
     for (size_t i = 0, count = *lanes; i < count; ++i)
-      out[i] = local(i);
+      out[i] = function(i);
     return success();
   };
 }
