@@ -33,7 +33,7 @@ void printText(raw_ostream &os, const Explanation &explanation) {
         report.tensorCoreInstructions ? ", tensor cores" : "");
 
   os << "\npeak memory beyond the arguments and results: "
-     << explanation.peak.str() << "\n";
+     << describePeak(explanation) << "\n";
   for (const Explanation::Buffer &buffer : explanation.buffers)
     os << llvm::formatv("  {0} (line {1}): {2}, steps {3} to {4}{5}\n",
                         getRoleName(buffer.role), buffer.line,
@@ -51,6 +51,8 @@ void printText(raw_ostream &os, const Explanation &explanation) {
       printLine("copied", copy.line);
     os << "    to remove it, " << copy.reason.getRemedy() << "\n";
   }
+  if (StringRef legend = getSizeLegend(explanation); !legend.empty())
+    os << "\n" << legend << "\n";
 }
 
 json::Value toJson(const Size &size) {

@@ -151,6 +151,24 @@ StringRef tool::getRoleName(Explanation::Buffer::Role role) {
   return kNames[role];
 }
 
+std::string tool::describePeak(const Explanation &explanation) {
+  bool isBound = llvm::any_of(explanation.buffers, [](const auto &buffer) {
+    return buffer.role == Explanation::Buffer::Either;
+  });
+  return (isBound ? "at most " : "") + explanation.peak.str();
+}
+
+StringRef tool::getSizeLegend(const Explanation &explanation) {
+  auto isConstant = [](const auto &item) {
+    return item.size.getConstant().has_value();
+  };
+  if (llvm::all_of(explanation.buffers, isConstant) &&
+      llvm::all_of(explanation.copies, isConstant))
+    return "";
+  return "In sizes, arg0[1] is extent 1 of argument 0, and line7 is a value "
+         "that line 7 computes.";
+}
+
 std::string tool::describeFrequency(const Explanation::Copy &copy) {
   std::string text = copy.isInKernel ? "inside a kernel"
                      : copy.isInLoop ? "in each trip of a loop"

@@ -88,6 +88,11 @@ struct Explanation {
 };
 
 llvm::StringRef getRoleName(Explanation::Buffer::Role role);
+/// Returns the peak, which is only a bound if a result's buffer depends on the
+/// path.
+std::string describePeak(const Explanation &explanation);
+/// Says what the names in sizes mean, or nothing if there is none.
+llvm::StringRef getSizeLegend(const Explanation &explanation);
 /// Like "in each trip of a loop, on some paths".
 std::string describeFrequency(const Explanation::Copy &copy);
 /// Says what the line `readLine` of a copy is to it.

@@ -207,7 +207,8 @@ void tool::printPage(raw_ostream &os, const Explanation &explanation) {
                 "memory beyond the arguments and results: <b>{5}</b>.</p>\n",
                 escape(explanation.path), escape(explanation.entry),
                 escape(explanation.arch), explanation.kernels.size(),
-                explanation.copies.size(), escape(explanation.peak.str()));
+                explanation.copies.size(), escape(describePeak(explanation)));
+  os << "<p class=faint>" << getSizeLegend(explanation) << "</p>\n";
   printCopies(os, explanation);
   printKernelTable(os, explanation);
   printLifetimes(os, explanation);
