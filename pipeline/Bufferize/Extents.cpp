@@ -334,7 +334,8 @@ private:
         })
         .Case([&](tensor::DimOp dim) {
           std::optional<int64_t> axis = dim.getConstantIndex();
-          if (axis && !ownDims.contains(dim))
+          if (axis && uint64_t(*axis) < shapes.at(dim.getSource()).size() &&
+              !ownDims.contains(dim))
             answers[dim] = shapes.at(dim.getSource())[*axis];
         })
         .Case([&](cf::AssertOp check) {

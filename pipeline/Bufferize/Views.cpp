@@ -131,7 +131,7 @@ public:
     IndexExpr gap = rhs - lhs;
     if (std::optional<int64_t> constant = gap.getConstant())
       return *constant >= 0;
-    for (auto [value, expr] : std::exchange(operands, {})) {
+    for (const auto &[value, expr] : std::exchange(operands, {})) {
       ConstantIntRanges range = views.getFacts().getRange(value);
       if (!range.smin().isMinSignedValue())
         system.assumeAtMost(range.smin().getSExtValue(), expr);
