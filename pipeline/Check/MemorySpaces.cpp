@@ -2,10 +2,12 @@
 //
 // A tensor is in global memory unless it comes from an allocation that says
 // otherwise, through views, destinations and control flow. One buffer type has
-// to fit all that a branch or a loop may put in one value.
+// to fit all that a branch or a loop may put in one value. The result of an
+// elementwise op, or a copy, that names no space fits any.
 //
 //===----------------------------------------------------------------------===//
 
+#include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Bufferization/IR/Bufferization.h"
 #include "mlir/Dialect/GPU/IR/GPUDialect.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
@@ -36,11 +38,30 @@ static Value getResultInSameBuffer(OpOperand &use) {
   if (isa<tensor::ExtractSliceOp, tensor::CastOp, tensor::CollapseShapeOp,
           tensor::ExpandShapeOp>(op))
     return op->getResult(0);
+  if (auto reshape = dyn_cast<tensor::ReshapeOp>(op))
+    return &use == &reshape.getSourceMutable() ? reshape.getResult() : Value();
   auto destinationStyle = dyn_cast<DestinationStyleOpInterface>(op);
   if (destinationStyle && destinationStyle.isDpsInit(&use) &&
       op->getNumResults() != 0)
     return destinationStyle.getTiedOpResult(&use);
   return nullptr;
+}
+
+/// Returns the tensors that are in a new buffer for which no space was named.
+static SetVector<Value> findUnplaced(ModuleOp module) {
+  SetVector<Value> unplaced;
+  module.walk([&](Operation *op) {
+    auto alloc = dyn_cast<bufferization::AllocTensorOp>(op);
+    if (alloc ? alloc.getCopy() && !alloc.getMemorySpace()
+              : OpTrait::hasElementwiseMappableTraits(op) &&
+                    !isa<arith::SelectOp>(op))
+      unplaced.insert_range(op->getResults());
+  });
+  for (size_t next = 0; next < unplaced.size(); ++next)
+    for (OpOperand &use : unplaced[next].getUses())
+      if (Value result = getResultInSameBuffer(use))
+        unplaced.insert(result);
+  return unplaced;
 }
 
 void raddle::checkMemorySpaces(ModuleOp module, Report &report) {
@@ -75,9 +96,10 @@ void raddle::checkMemorySpaces(ModuleOp module, Report &report) {
       place(target, origin);
   }
 
+  SetVector<Value> unplaced = findUnplaced(module);
   for (auto [source, target] : forwards) {
     Operation *origin = origins.lookup(target), *other = origins.lookup(source);
-    if (!origin)
+    if (!origin || unplaced.contains(source))
       continue;
     Space space = getAllocatedSpace(origin);
     Space otherSpace = other ? getAllocatedSpace(other) : Space::Global;
