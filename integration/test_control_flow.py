@@ -283,3 +283,199 @@ def test_workgroup_and_global_tensors_share_no_value(raddle, rng):
 }}"""
     x = integers(rng, 9, 70)
     assert_close(raddle.run(program, x).result, np.concatenate([x[:5], 6 * x[5:]]))
+
+
+MATRIX = "tensor<?x?xi32>"
+
+
+def loop_over_rows(body):
+    """The body makes `%u` of `%t`, and `%total` of `%sum`."""
+    return f"""func.func @main(%x: {MATRIX}, %first: index) -> ({MATRIX}, i32) {{ {CONSTANTS}
+  %zero = arith.constant 0 : i32
+  %half = arith.constant 50 : i32
+  %m = tensor.dim %x, %c0 : {MATRIX}
+  %n = tensor.dim %x, %c1 : {MATRIX}
+  %r:2 = scf.for %i = %first to %m step %c1 iter_args(%t = %x, %sum = %half) -> ({MATRIX}, i32) {{
+    {body}
+    scf.yield %u, %total : {MATRIX}, i32
+  }}
+  return %r#0, %r#1 : {MATRIX}, i32
+}}"""
+
+
+def sum_of_slice(row="%i", size="%n"):
+    return f"""
+    %row = tensor.extract_slice %t[{row}, 0] [1, {size}] [1, 1] : {MATRIX} to {VECTOR}
+    %init = tensor.from_elements %zero : tensor<i32>
+    %reduced = linalg.reduce {{ arith.addi }} ins(%row : {VECTOR}) outs(%init : tensor<i32>)
+        dimensions = [0]
+    %v = tensor.extract %reduced[] : tensor<i32>"""
+
+
+STORE_SUM = f"""
+    %u = tensor.insert %v into %t[%i, %c0] : {MATRIX}
+    %total = arith.addi %sum, %v : i32"""
+ROW_BODIES = {
+    "sum": sum_of_slice() + STORE_SUM,
+    "triangle": f"""
+    %size = arith.minsi %i, %n : index {sum_of_slice(size="%size")}
+    %square = arith.muli %row, %row : {VECTOR}
+    %u = tensor.insert_slice %square into %t[%i, 0] [1, %size] [1, 1] : {VECTOR} into {MATRIX}
+    %wins = arith.cmpi sgt, %v, %sum : i32
+    %total = arith.select %wins, %v, %sum : i32""",
+    "branch": f"""{sum_of_slice()}
+    %odd = arith.trunci %v : i32 to i1
+    %u, %total = scf.if %odd -> ({MATRIX}, i32) {{
+      %square = arith.muli %row, %row : {VECTOR}
+      %w = tensor.insert_slice %square into %t[%i, 0] [1, %n] [1, 1] : {VECTOR} into {MATRIX}
+      %less = arith.subi %sum, %v : i32
+      scf.yield %w, %less : {MATRIX}, i32
+    }} else {{
+      scf.yield %t, %sum : {MATRIX}, i32
+    }}""",
+    "break": f"""
+    %u, %end = scf.while (%w = %t, %j = %c0) : ({MATRIX}, index) -> ({MATRIX}, index) {{
+      %v = tensor.extract %w[%i, %j] : {MATRIX}
+      %next = arith.addi %j, %c1 : index
+      %low = arith.cmpi slt, %v, %half : i32
+      %inside = arith.cmpi slt, %next, %n : index
+      %more = arith.andi %low, %inside : i1
+      scf.condition(%more) %w, %next : {MATRIX}, index
+    }} do {{
+    ^bb0(%w: {MATRIX}, %j: index):
+      %head = tensor.extract %w[%i, %c0] : {MATRIX}
+      %one = tensor.from_elements %head : tensor<1xi32>
+      %new = tensor.insert_slice %one into %w[%i, %j] [1, 1] [1, 1] : tensor<1xi32> into {MATRIX}
+      scf.yield %new, %j : {MATRIX}, index
+    }}
+    %total = arith.addi %sum, %half : i32""",
+}
+
+
+@pytest.mark.parametrize("body", ROW_BODIES)
+def test_independent_rows_run_together(raddle, rng, body):
+    program, x = loop_over_rows(ROW_BODIES[body]), integers(rng, 70, 45)
+    stats = raddle.compare(program, x, 3).stats
+    assert stats["launches"] <= 4 and stats["host_syncs"] <= 2 and stats["threads"] > 32
+    raddle.compare(program, x, 99)
+
+
+def test_rows_that_read_the_one_before_stay_in_order(raddle, rng):
+    program = loop_over_rows("%up = arith.subi %i, %c1 : index" + sum_of_slice("%up") + STORE_SUM)
+    raddle.compare(program, integers(rng, 9, 45), 1)
+    assert "scf.forall" not in raddle.emit(program, "structured")
+
+
+@pytest.mark.parametrize(("stride", "parallel"), [(3, True), (-3, True), (2, False), (0, False)])
+def test_neighbours_run_together_unless_they_overlap(raddle, rng, stride, parallel):
+    program = f"""func.func @main(%x: {VECTOR}, %n: index) -> ({VECTOR}, index) {{ {CONSTANTS}
+  %middle = arith.constant 200 : index
+  %stride = arith.constant {stride} : index
+  %r:2 = scf.for %i = %c0 to %n step %c1 iter_args(%t = %x, %k = %middle) -> ({VECTOR}, index) {{
+    %left = arith.subi %k, %c1 : index
+    %right = arith.addi %k, %c1 : index
+    %a = tensor.extract %t[%right] : {VECTOR}
+    %b = tensor.extract %t[%left] : {VECTOR}
+    %sum = arith.addi %a, %b : i32
+    %u = tensor.insert %sum into %t[%left] : {VECTOR}
+    %v = tensor.insert %b into %u[%right] : {VECTOR}
+    %next = arith.addi %k, %stride : index
+    scf.yield %v, %next : {VECTOR}, index
+  }}
+  return %r#0, %r#1 : {VECTOR}, index
+}}"""
+    for n in (60, -2):
+        raddle.compare(program, integers(rng, 400), n)
+    assert ("scf.forall" in raddle.emit(program, "structured")) == parallel
+
+
+@pytest.mark.parametrize(("stride", "parallel"), [("%m", True), ("%n", False)])
+def test_column_major_offset(raddle, rng, stride, parallel):
+    program = f"""func.func @main(%x: {MATRIX}, %y: {VECTOR}) -> {VECTOR} {{ {CONSTANTS}
+  %m = tensor.dim %x, %c0 : {MATRIX}
+  %n = tensor.dim %x, %c1 : {MATRIX}
+  %r = scf.for %i = %c0 to %m step %c1 iter_args(%t = %y) -> {VECTOR} {{
+    %row = scf.for %j = %c0 to %n step %c1 iter_args(%u = %t) -> {VECTOR} {{
+      %v = tensor.extract %x[%i, %j] : {MATRIX}
+      %column = arith.muli %j, {stride} : index
+      %k = arith.addi %column, %i : index
+      %w = tensor.insert %v into %u[%k] : {VECTOR}
+      scf.yield %w : {VECTOR}
+    }}
+    scf.yield %row : {VECTOR}
+  }}
+  return %r : {VECTOR}
+}}"""
+    stats = raddle.compare(program, integers(rng, 40, 9), integers(rng, 360)).stats
+    assert (stats["threads"] >= 360) == parallel
+
+
+def test_time_loop_with_a_boundary(raddle, rng):
+    program = f"""func.func @main(%x: {VECTOR}, %steps: index) -> {VECTOR} {{ {CONSTANTS}
+  %n = tensor.dim %x, %c0 : {VECTOR}
+  %r = scf.for %step = %c0 to %steps step %c1 iter_args(%old = %x) -> {VECTOR} {{
+    %inner = scf.for %i = %c1 to %n step %c1 iter_args(%t = %old) -> {VECTOR} {{
+      %left = arith.subi %i, %c1 : index
+      %v = tensor.extract %old[%left] : {VECTOR}
+      %u = tensor.insert %v into %t[%i] : {VECTOR}
+      scf.yield %u : {VECTOR}
+    }}
+    %edge = tensor.extract %inner[%steps] : {VECTOR}
+    %new = tensor.insert %edge into %inner[%c0] : {VECTOR}
+    scf.yield %new : {VECTOR}
+  }}
+  return %r : {VECTOR}
+}}"""
+    stats = raddle.compare(program, integers(rng, 1000), 5).stats
+    assert stats["threads"] >= 999 and stats["host_syncs"] <= 1
+
+
+def test_dot_product_by_fma(raddle, rng):
+    program = f"""func.func @main(%x: tensor<?xf32>, %first: f32) -> f32 {{ {CONSTANTS}
+  %n = tensor.dim %x, %c0 : tensor<?xf32>
+  %r = scf.for %i = %c0 to %n step %c1 iter_args(%sum = %first) -> f32 {{
+    %v = tensor.extract %x[%i] : tensor<?xf32>
+    %total = math.fma %v, %v, %sum : f32
+    scf.yield %total : f32
+  }}
+  return %r : f32
+}}"""
+    x = rng.standard_normal(5001, dtype=np.float32)
+    assert raddle.compare(program, x, np.float32(7)).stats["threads"] >= 128
+
+
+ROW = "tensor<70xi32>"
+UNPLACED = {
+    "elementwise": f"%new = arith.addi %t, %t : {ROW}",
+    "copy": f"""%copy = bufferization.alloc_tensor() copy(%t) : {ROW}
+      %new = tensor.insert %seven into %copy[%k] : {ROW}""",
+    "branch": f"""%first = arith.cmpi eq, %k, %c0 : index
+      %new = scf.if %first -> {ROW} {{
+        %square = arith.muli %t, %t : {ROW}
+        scf.yield %square : {ROW}
+      }} else {{
+        scf.yield %t : {ROW}
+      }}""",
+}
+
+
+@pytest.mark.parametrize("step", UNPLACED)
+def test_tensor_that_names_no_space_meets_a_workgroup_tensor(raddle, rng, step):
+    whole = "tensor<5x70xi32>"
+    program = f"""func.func @main(%x: {whole}) -> {whole} {{ {CONSTANTS}
+  %seven = arith.constant 7 : i32
+  %r = scf.forall (%i) in (5) shared_outs(%out = %x) -> {whole} {{
+    %row = tensor.extract_slice %x[%i, 0] [1, 70] [1, 1] : {whole} to {ROW}
+    %tile = bufferization.alloc_tensor() copy(%row)
+        {{memory_space = #gpu.address_space<workgroup>}} : {ROW}
+    %result = scf.for %k = %c0 to %i step %c1 iter_args(%t = %tile) -> {ROW} {{
+      {UNPLACED[step]}
+      scf.yield %new : {ROW}
+    }}
+    scf.forall.in_parallel {{
+      tensor.parallel_insert_slice %result into %out[%i, 0] [1, 70] [1, 1] : {ROW} into {whole}
+    }}
+  }} {{mapping = [#gpu.block<x>]}}
+  return %r : {whole}
+}}"""
+    raddle.compare(program, integers(rng, 5, 70))

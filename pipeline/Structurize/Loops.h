@@ -26,21 +26,27 @@ bool hoist(mlir::Value value, mlir::Operation *loop);
 /// Returns the number of trips of `loop`, whose counter is an index.
 mlir::Value createTripCount(mlir::OpBuilder &builder, mlir::scf::ForOp loop);
 
+/// An axis on which an iteration keeps to `width` adjacent indices.
+struct Pin {
+  unsigned axis;
+  int64_t width;
+  /// An access that starts at the first of them.
+  mlir::Operation *lowest;
+};
+
 /// All that a nest does with one tensor that it carries, or with one buffer.
 struct Variable {
   llvm::SetVector<mlir::Value> versions;
-  /// Each ends in one operand for each axis.
+  /// The reads and writes of elements and slices.
   llvm::SmallVector<mlir::Operation *> accesses;
   llvm::SmallVector<mlir::tensor::DimOp> measures;
-  /// The axes on which an iteration keeps to one index.
-  llvm::SmallVector<unsigned> pinned;
+  llvm::SmallVector<Pin> pinned;
   /// True if the pinned indices are in bounds whenever the program is right.
   bool isInBounds = false;
   unsigned rank = 0;
 
-  mlir::OpOperand &getIndex(mlir::Operation *access, unsigned axis) const {
-    return access->getOpOperands().take_back(rank)[axis];
-  }
+  /// Returns where `access` starts on `axis`, which must be an operand.
+  mlir::OpOperand &getIndex(mlir::Operation *access, unsigned axis) const;
 };
 
 /// Follows a carried tensor through `loop`. Fails if it meets anything but
@@ -59,11 +65,19 @@ std::optional<uint64_t> countIterations(LoopNest nest);
 /// tensor that it carries at `position`, and read them only before writing.
 bool readsOnlyOldElements(LoopNest nest, unsigned position);
 
+/// Returns true if the iterations of `nest` keep to their own part of the
+/// tensor that it carries at `position`.
+bool keepsToWindows(LoopNest nest, unsigned position);
+
+/// Makes `nest`, which steps by one and only accumulates into the scalar at
+/// `position`, fill a tensor with the terms instead, and reduces that after it.
+void deferAccumulation(LoopNest nest, unsigned position);
+
 /// Returns true if `nest` only accumulates into the scalar at `position`.
 bool onlyAccumulates(LoopNest nest, unsigned position);
 
-/// Replaces `nest` by an scf.forall if each iteration computes its own slice,
-/// and that is likely to be faster.
+/// Replaces `nest` by an scf.forall if each iteration computes its own slices
+/// or terms, and that is likely to be faster.
 mlir::LogicalResult convertSlicesToForall(LoopNest nest);
 
 /// Replaces `nest` by an scf.forall if no iteration touches an element that

@@ -1,9 +1,10 @@
 //===- LoopsOverSlices.cpp - Loops over rows and tiles --------------------===//
 //
-// A nest in which each iteration computes one slice of its results, and reads
-// no other, becomes a forall: one launch instead of one for each slice. An
-// iteration then has only a block of threads, so this is done where slices are
-// known to be small or many, and not for products, which need larger tiles.
+// A nest in which each iteration computes its own slices of the results, or
+// terms of a sum, becomes a forall: one launch instead of some for each slice.
+// An iteration then has only a block of threads, so this is not done for few
+// large slices, nor for products, which need larger tiles. If the number of
+// slices is dynamic, Schedule lets the call choose.
 //
 //===----------------------------------------------------------------------===//
 
@@ -22,11 +23,22 @@ static constexpr int64_t kSmallSlice = 1 << 14;
 /// About as many blocks as a GPU has multiprocessors.
 static constexpr uint64_t kManySlices = 128;
 
+static bool allNested(Operation *op, bool (*predicate)(Operation *)) {
+  return llvm::all_of(op->getRegions(), [&](Region &region) {
+    return region.empty() ||
+           llvm::all_of(
+               llvm::make_pointer_range(region.front().without_terminator()),
+               predicate);
+  });
+}
+
 static bool fitsInBlock(Operation *op) {
   if (auto structured = dyn_cast<linalg::LinalgOp>(op))
     return structured.hasPureTensorSemantics() &&
            (structured.getNumReductionLoops() == 0 ||
             structured.getNumLoops() <= 2);
+  if (isa<scf::ForOp, scf::WhileOp, scf::IfOp, scf::IndexSwitchOp>(op))
+    return allNested(op, fitsInBlock);
   return isScalarOp(op) || isa<cf::AssertOp, linalg::SoftmaxOp>(op) ||
          (isMemoryEffectFree(op) &&
           llvm::is_contained<StringRef>({"arith", "math", "tensor"},
@@ -35,8 +47,14 @@ static bool fitsInBlock(Operation *op) {
 
 static bool isSmall(Operation *op) {
   // These take a few elements of a tensor that may be large.
-  if (isa<tensor::ExtractSliceOp, tensor::ExtractOp, tensor::DimOp>(op))
+  if (isa<tensor::ExtractSliceOp, tensor::ExtractOp, tensor::InsertOp,
+          tensor::DimOp>(op))
     return true;
+  if (auto loop = dyn_cast<scf::ForOp>(op))
+    return countIterations(loop).value_or(UINT64_MAX) <= kSmallSlice &&
+           allNested(op, isSmall);
+  if (isa<scf::WhileOp, scf::IfOp, scf::IndexSwitchOp>(op))
+    return allNested(op, isSmall);
   TypeRange types = op->getOperandTypes();
   return llvm::all_of(
       isa<tensor::InsertSliceOp>(op) ? types.take_front() : types,
@@ -82,14 +100,9 @@ static bool slicesAreDisjoint(tensor::InsertSliceOp write, LoopNest nest) {
   return separated.all() && write.hasUnitStride();
 }
 
-LogicalResult raddle::convertSlicesToForall(LoopNest nest) {
+/// Converts a nest that ends in one write of each tensor, of any size.
+static LogicalResult convertTiles(LoopNest nest) {
   scf::ForOp outermost = nest.front(), innermost = nest.back();
-  auto body =
-      llvm::make_pointer_range(innermost.getBody()->without_terminator());
-  if (innermost.getNumResults() == 0 || !llvm::all_of(body, fitsInBlock) ||
-      (countIterations(nest).value_or(0) < kManySlices &&
-       !llvm::all_of(body, isSmall)))
-    return failure();
   SmallVector<tensor::InsertSliceOp> writes;
   for (auto [carried, next] : llvm::zip_equal(innermost.getRegionIterArgs(),
                                               innermost.getYieldedValues())) {
@@ -114,4 +127,27 @@ LogicalResult raddle::convertSlicesToForall(LoopNest nest) {
     rewriter.eraseOp(write);
   }
   return success();
+}
+
+LogicalResult raddle::convertSlicesToForall(LoopNest nest) {
+  scf::ForOp innermost = nest.back();
+  if (innermost.getNumResults() == 0 || !allNested(innermost, fitsInBlock) ||
+      (countIterations(nest).value_or(kManySlices) < kManySlices &&
+       !allNested(innermost, isSmall)))
+    return failure();
+  if (succeeded(convertTiles(nest)))
+    return success();
+
+  bool stepsByOne = llvm::all_of(
+      nest, [](scf::ForOp loop) { return isOneInteger(loop.getStep()); });
+  SmallVector<unsigned> scalars;
+  for (auto [position, type] : llvm::enumerate(innermost.getResultTypes())) {
+    if (stepsByOne && onlyAccumulates(nest, position))
+      scalars.push_back(position);
+    else if (!keepsToWindows(nest, position))
+      return failure();
+  }
+  for (unsigned position : scalars)
+    deferAccumulation(nest, position);
+  return convertToForall(nest);
 }

@@ -63,6 +63,8 @@ static bool isOneChain(const Variable &variable, Value last, Value first) {
       ++seen;
       auto result = cast<OpResult>(value);
       Operation *op = result.getOwner();
+      if (isa<scf::WhileOp>(op))
+        return Value();
       SmallVector<Value> starts;
       for (Region &region : op->getRegions())
         starts.push_back(

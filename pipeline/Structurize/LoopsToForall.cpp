@@ -1,17 +1,17 @@
 //===- LoopsToForall.cpp - Independent iterations -------------------------===//
 //
 // Iterations are independent if each keeps to a window of every tensor or
-// buffer that the nest writes: on some axes all accesses have the same index,
-// and those indices tell any two iterations apart. The body then works on that
-// window, whatever loops and branches it has:
+// buffer that the nest writes: on some axes all accesses, of elements or of
+// slices, are a constant distance apart, and those of any two iterations are
+// further apart than that. The body then works on its window, whatever loops
+// and branches it has:
 //
-//   for %i iter_args(%t) {                forall (%i) shared_outs(%t) {
-//     for %j { %t[%i, %j] += %t[%i, 0] }    %row = extract_slice %t[%i, 0][1,
-//     n]
-//   }                                       for %j { %row[0, %j] += %row[0, 0]
-//   }
-//                                           parallel_insert_slice %row into %t
-//                                         }
+//   for %i iter_args(%t) {        forall (%i) shared_outs(%t) {
+//     for %j                        %row = extract_slice %t[%i, 0] [1, %n]
+//       %t[%i, %j] += %t[%i, 0]     for %j
+//   }                                 %row[0, %j] += %row[0, 0]
+//                                   parallel_insert_slice %row into %t
+//                                 }
 //
 //===----------------------------------------------------------------------===//
 
@@ -27,6 +27,26 @@
 using namespace mlir;
 using namespace raddle;
 
+OpOperand &Variable::getIndex(Operation *access, unsigned axis) const {
+  if (auto slice = dyn_cast<OffsetSizeAndStrideOpInterface>(access))
+    return access->getOpOperand(slice.getIndexOfDynamicOffset(axis));
+  return access->getOpOperands().take_back(rank)[axis];
+}
+
+/// Returns how many adjacent indices of `axis` `access` touches, if that is a
+/// constant and where they start is not.
+static std::optional<int64_t> getWidth(Operation *access, unsigned axis) {
+  auto slice = dyn_cast<OffsetSizeAndStrideOpInterface>(access);
+  if (!slice)
+    return 1;
+  std::optional<int64_t> size =
+      getConstantIntValue(slice.getMixedSizes()[axis]);
+  return size > 0 && slice.isDynamicOffset(axis) &&
+                 isOneInteger(slice.getMixedStrides()[axis])
+             ? size
+             : std::nullopt;
+}
+
 FailureOr<Variable> raddle::followTensor(scf::ForOp loop, unsigned position) {
   Variable variable;
   SetVector<Value> &versions = variable.versions;
@@ -41,10 +61,13 @@ FailureOr<Variable> raddle::followTensor(scf::ForOp loop, unsigned position) {
     for (OpOperand &use : versions[next].getUses()) {
       Operation *user = use.getOwner(), *parent = user->getParentOp();
       unsigned index = use.getOperandNumber();
-      if (isa<tensor::ExtractOp, tensor::InsertOp>(user)) {
+      if (isa<tensor::ExtractOp, tensor::ExtractSliceOp>(user)) {
         variable.accesses.push_back(user);
-        if (isa<tensor::InsertOp>(user))
-          versions.insert(user->getResult(0));
+      } else if (isa<tensor::InsertOp, tensor::InsertSliceOp>(user)) {
+        if (!cast<DestinationStyleOpInterface>(user).isDpsInit(&use))
+          return failure();
+        variable.accesses.push_back(user);
+        versions.insert(user->getResult(0));
       } else if (auto dim = dyn_cast<tensor::DimOp>(user)) {
         variable.measures.push_back(dim);
       } else if (auto inner = dyn_cast<scf::ForOp>(user)) {
@@ -52,9 +75,18 @@ FailureOr<Variable> raddle::followTensor(scf::ForOp loop, unsigned position) {
         versions.insert(argument);
         versions.insert(inner.getTiedLoopResult(&use));
         sources.push_back(inner.getTiedLoopYieldedValue(argument)->get());
-      } else if (!isa<scf::YieldOp>(user) || isa<scf::WhileOp>(parent) ||
+      } else if (auto inner = dyn_cast<scf::WhileOp>(user)) {
+        versions.insert(inner.getBeforeArguments()[index]);
+        sources.push_back(inner.getYieldOp().getOperand(index));
+      } else if (isa<scf::ConditionOp>(user)) {
+        auto inner = cast<scf::WhileOp>(parent);
+        versions.insert(inner.getAfterArguments()[index - 1]);
+        versions.insert(inner.getResult(index - 1));
+      } else if (!isa<scf::YieldOp>(user) ||
                  (parent == loop && index != position)) {
         return failure();
+      } else if (isa<scf::WhileOp>(parent)) {
+        sources.push_back(parent->getOperand(index));
       } else if (auto inner = dyn_cast<scf::ForOp>(parent)) {
         if (inner != loop)
           sources.push_back(inner.getInitArgs()[index]);
@@ -91,10 +123,11 @@ static FailureOr<SmallVector<Variable>> findWrittenBuffers(scf::ForOp loop) {
   return written;
 }
 
-/// Returns the depths of the loops whose counters can be read back from
-/// `index`. Fails unless it depends on those and on nothing else that varies.
-static FailureOr<SmallVector<unsigned>> findCounters(const LinearForm &index,
-                                                     LoopNest nest) {
+/// Returns the depths of the loops whose counters can be read back from any of
+/// the `width` indices that start at `index`. Fails unless it depends on those
+/// and on nothing else that varies.
+static FailureOr<SmallVector<unsigned>>
+findCounters(const LinearForm &index, int64_t width, LoopNest nest) {
   SmallVector<std::pair<unsigned, LinearForm>> strides;
   for (auto [atom, coefficient] : index.getTerms()) {
     if (hoist(atom, nest.front()))
@@ -114,38 +147,80 @@ static FailureOr<SmallVector<unsigned>> findCounters(const LinearForm &index,
     strides.emplace_back(loop - nest.begin(), stride);
   }
 
-  // As in a row-major offset, each counter steps over all of the next one.
-  llvm::sort(strides, llvm::less_first());
+  // As in a row-major offset, each counter steps over all of the one before.
+  llvm::sort(strides, [](const auto &lhs, const auto &rhs) {
+    return std::abs(lhs.second.asConstant().value_or(INT64_MAX)) <
+           std::abs(rhs.second.asConstant().value_or(INT64_MAX));
+  });
   SmallVector<unsigned> depths;
   std::optional<LinearForm> span;
-  for (auto &[depth, stride] : llvm::reverse(strides)) {
-    std::optional<int64_t> constant = stride.asConstant();
+  for (auto &[depth, stride] : strides) {
+    int64_t constant = stride.asConstant().value_or(0);
     scf::ForOp loop = nest[depth];
-    if (depths.empty() ? constant.value_or(0) == 0
-                       : depths.back() == depth || !span ||
-                             !provesNonNegative(stride - *span))
+    int64_t overhang = 0;
+    if (depths.empty()) {
+      overhang = std::max<int64_t>(width - std::abs(constant), 0);
+      if (overhang != 0 &&
+          !provesNonNegative(
+              LinearForm::of(loop.getStep()) * std::abs(constant) - width))
+        return failure();
+    } else if (llvm::is_contained(depths, depth) || !span ||
+               !provesNonNegative(stride - *span)) {
       return failure();
+    }
     depths.push_back(depth);
     span.reset();
     if (constant > 0 && provesNonNegative(LinearForm::of(loop.getLowerBound())))
-      span = LinearForm::of(loop.getUpperBound()) * *constant;
+      span = LinearForm::of(loop.getUpperBound()) * constant + overhang;
   }
   return depths;
+}
+
+/// Returns the indices of `axis` that the accesses of one iteration keep to. If
+/// there are several, every iteration must touch the first and the last, so
+/// that the window is never partly out of bounds.
+static std::optional<Pin> findPin(const Variable &variable, unsigned axis,
+                                  LoopNest nest) {
+  int64_t begin = INT64_MAX, end = INT64_MIN;
+  int64_t sureBegin = INT64_MAX, sureEnd = INT64_MIN;
+  Operation *lowest = nullptr;
+  std::optional<LinearForm> origin;
+  for (Operation *access : variable.accesses) {
+    std::optional<int64_t> width = getWidth(access, axis);
+    if (!width)
+      return std::nullopt;
+    auto index = LinearForm::of(variable.getIndex(access, axis).get());
+    origin = origin.value_or(index);
+    std::optional<int64_t> offset = (index - *origin).asConstant();
+    if (!offset || !llvm::isInt<32>(*offset) || !llvm::isInt<32>(*width))
+      return std::nullopt;
+    if (*offset < begin)
+      lowest = access;
+    begin = std::min(begin, *offset);
+    end = std::max(end, *offset + *width);
+    if (access->getParentOp() == nest.back()) {
+      sureBegin = std::min(sureBegin, *offset);
+      sureEnd = std::max(sureEnd, *offset + *width);
+    }
+  }
+  if (end - begin > 1 && (sureBegin != begin || sureEnd != end))
+    return std::nullopt;
+  return Pin{axis, end - begin, lowest};
 }
 
 /// Pins the axes of `variable`. Fails if two iterations might share a window.
 static LogicalResult pinAxes(Variable &variable, LoopNest nest) {
   llvm::SmallBitVector separated(nest.size());
   for (unsigned axis = 0; axis < variable.rank; ++axis) {
-    auto forms = llvm::map_to_vector(variable.accesses, [&](Operation *access) {
-      return LinearForm::of(variable.getIndex(access, axis).get());
-    });
-    if (!llvm::all_equal(forms))
+    std::optional<Pin> pin = findPin(variable, axis, nest);
+    if (!pin)
       continue;
-    FailureOr<SmallVector<unsigned>> depths = findCounters(forms.front(), nest);
+    FailureOr<SmallVector<unsigned>> depths =
+        findCounters(LinearForm::of(variable.getIndex(pin->lowest, axis).get()),
+                     pin->width, nest);
     if (failed(depths))
       continue;
-    variable.pinned.push_back(axis);
+    variable.pinned.push_back(*pin);
     for (unsigned depth : *depths)
       separated.set(depth);
   }
@@ -173,7 +248,8 @@ static bool isInBounds(const Variable &variable, Value init, LoopNest nest) {
         return access->getParentOp() == nest.back();
       }))
     return true;
-  return llvm::all_of(variable.pinned, [&](unsigned axis) {
+  return llvm::all_of(variable.pinned, [&](const Pin &pin) {
+    unsigned axis = pin.axis;
     auto index =
         LinearForm::of(variable.getIndex(variable.accesses[0], axis).get());
     return provesNonNegative(index) &&
@@ -202,8 +278,7 @@ static void narrowToWindow(const Variable &variable, scf::ForallOp forall,
                            unsigned position, Value updated) {
   Value init = forall.getOutputs()[position];
   BlockArgument whole = forall.getRegionIterArgs()[position];
-  Operation *first = variable.accesses.front();
-  Location loc = first->getLoc();
+  Location loc = variable.accesses.front()->getLoc();
   for (tensor::DimOp dim : variable.measures)
     dim.getSourceMutable().assign(init);
 
@@ -213,10 +288,10 @@ static void narrowToWindow(const Variable &variable, scf::ForallOp forall,
   SmallVector<OpFoldResult> offsets(sizes.size(), builder.getIndexAttr(0));
   SmallVector<OpFoldResult> strides(sizes.size(), builder.getIndexAttr(1));
   builder.setInsertionPointToStart(forall.getBody());
-  for (unsigned axis : variable.pinned) {
-    Value index =
-        recompute(builder, variable.getIndex(first, axis).get(), forall);
-    OpFoldResult size = builder.getIndexAttr(1);
+  for (auto [axis, width, lowest] : variable.pinned) {
+    Value start = variable.getIndex(lowest, axis).get();
+    Value index = recompute(builder, start, forall);
+    OpFoldResult size = builder.getIndexAttr(width);
     // Past the edge the window is empty, so that only an access fails.
     if (!variable.isInBounds) {
       Value inside = arith::CmpIOp::create(
@@ -228,8 +303,12 @@ static void narrowToWindow(const Variable &variable, scf::ForallOp forall,
     }
     offsets[axis] = index;
     sizes[axis] = size;
-    for (Operation *access : variable.accesses)
-      variable.getIndex(access, axis).set(zero);
+    for (Operation *access : variable.accesses) {
+      OpOperand &operand = variable.getIndex(access, axis);
+      LinearForm offset = LinearForm::of(operand.get()) - LinearForm::of(start);
+      operand.set(
+          arith::ConstantIndexOp::create(builder, loc, offset.getConstant()));
+    }
   }
 
   auto window = tensor::ExtractSliceOp::create(builder, loc, whole, offsets,
@@ -240,6 +319,11 @@ static void narrowToWindow(const Variable &variable, scf::ForallOp forall,
   builder.setInsertionPointToEnd(forall.getTerminator().getBody());
   tensor::ParallelInsertSliceOp::create(builder, loc, updated, whole, offsets,
                                         sizes, strides);
+}
+
+bool raddle::keepsToWindows(LoopNest nest, unsigned position) {
+  FailureOr<Variable> variable = followTensor(nest.front(), position);
+  return succeeded(variable) && succeeded(pinAxes(*variable, nest));
 }
 
 bool raddle::readsOnlyOldElements(LoopNest nest, unsigned position) {

@@ -7,9 +7,12 @@
 //===----------------------------------------------------------------------===//
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/Arith/Utils/Utils.h"
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
+#include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
+#include "mlir/IR/IRMapping.h"
 #include "pipeline/Structurize/Loops.h"
 
 using namespace mlir;
@@ -89,6 +92,9 @@ static StringRef matchExtreme(arith::SelectOp select, Value carried,
 static std::optional<Update> matchUpdate(Value next, Value carried) {
   if (!carried.getType().isIntOrIndexOrFloat() || !next.hasOneUse())
     return std::nullopt;
+  if (auto fma = next.getDefiningOp<math::FmaOp>();
+      fma && fma.getC() == carried && carried.hasOneUse())
+    return Update{fma};
   if (Operation *combiner = matchCombiner(next, carried))
     return carried.hasOneUse() ? std::optional(Update{combiner}) : std::nullopt;
 
@@ -138,9 +144,15 @@ static bool isSearch(scf::ForOp loop) {
 
 /// Rewrites the update that `yielded` holds as one op on the carried value.
 static void normalize(const Update &update, OpOperand &yielded, Value carried) {
+  OpBuilder builder(yielded.getOwner());
+  if (auto fma = dyn_cast_if_present<math::FmaOp>(update.combiner)) {
+    Value product =
+        arith::MulFOp::create(builder, fma.getLoc(), fma.getA(), fma.getB());
+    yielded.set(arith::AddFOp::create(builder, fma.getLoc(), carried, product));
+    fma.erase();
+  }
   if (!update.kept)
     return;
-  OpBuilder builder(yielded.getOwner());
   Value next = yielded.get();
   if (!update.combiner) {
     yielded.set(builder
@@ -165,6 +177,69 @@ bool raddle::onlyAccumulates(LoopNest nest, unsigned position) {
   return matchUpdate(innermost.getYieldedValues()[position],
                      innermost.getRegionIterArg(position))
       .has_value();
+}
+
+void raddle::deferAccumulation(LoopNest nest, unsigned position) {
+  scf::ForOp outermost = nest.front(), innermost = nest.back();
+  Value carried = innermost.getRegionIterArg(position);
+  OpOperand &yielded =
+      innermost.getBody()->getTerminator()->getOpOperand(position);
+  Update update = matchUpdate(yielded.get(), carried).value_or(Update());
+  // The ops that take the term in, users first.
+  SmallVector<Operation *, 2> step;
+  Value term;
+  if (update.combiner) {
+    normalize(update, yielded, carried);
+    Operation *combiner = yielded.get().getDefiningOp();
+    step = {combiner};
+    term = combiner->getOperand(combiner->getOperand(0) == carried);
+  } else {
+    auto select = cast<arith::SelectOp>(update.taken->getOwner());
+    step = {select, select.getCondition().getDefiningOp()};
+    term = update.taken->get();
+  }
+
+  OpBuilder builder(outermost), inside(yielded.getOwner());
+  Location loc = outermost.getLoc();
+  SmallVector<Value> trips, indices;
+  for (scf::ForOp loop : nest) {
+    trips.push_back(createTripCount(builder, loop));
+    indices.push_back(arith::SubIOp::create(inside, loc, loop.getInductionVar(),
+                                            loop.getLowerBound()));
+  }
+  Value empty = tensor::EmptyOp::create(builder, loc, getAsOpFoldResult(trips),
+                                        term.getType());
+
+  builder.setInsertionPointAfter(outermost);
+  SmallVector<Value> zeros(nest.size(),
+                           arith::ConstantIndexOp::create(builder, loc, 0));
+  SmallVector<Value> ones(nest.size(),
+                          arith::ConstantIndexOp::create(builder, loc, 1));
+  tensor::ExtractOp read;
+  Value terms = outermost.getResult(position);
+  scf::LoopNest sum = scf::buildLoopNest(
+      builder, loc, zeros, trips, ones, outermost.getInitArgs()[position],
+      [&](OpBuilder &body, Location, ValueRange counters, ValueRange partial) {
+        read = tensor::ExtractOp::create(body, loc, empty, counters);
+        IRMapping mapping;
+        mapping.map(carried, partial.front());
+        mapping.map(term, read.getResult());
+        for (Operation *op : llvm::reverse(step))
+          body.clone(*op, mapping);
+        return scf::ValueVector{mapping.lookup(yielded.get())};
+      });
+  terms.replaceAllUsesWith(sum.results.front());
+  read.getTensorMutable().assign(terms);
+
+  outermost.getInitArgsMutable()[position].set(empty);
+  for (scf::ForOp loop : nest) {
+    loop.getRegionIterArg(position).setType(empty.getType());
+    loop.getResult(position).setType(empty.getType());
+  }
+  yielded.set(tensor::InsertOp::create(inside, loc, term, carried, indices));
+  for (Operation *op : step)
+    op->erase();
+  (void)convertToReduction(sum.loops);
 }
 
 LogicalResult raddle::convertToReduction(LoopNest nest) {

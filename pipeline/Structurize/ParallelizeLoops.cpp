@@ -9,6 +9,7 @@
 //
 //===----------------------------------------------------------------------===//
 
+#include "mlir/Dialect/Arith/Utils/Utils.h"
 #include "mlir/Dialect/ControlFlow/IR/ControlFlowOps.h"
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
@@ -45,6 +46,92 @@ static bool isElementwiseLoop(Operation *loop) {
     return isSimple ? WalkResult::advance() : WalkResult::interrupt();
   });
   return accesses && !result.wasInterrupted();
+}
+
+/// Returns true if an op in `loop`, other than a branch or a loop, gives a
+/// tensor.
+static bool makesTensors(Operation *loop) {
+  return loop
+      ->walk([](Operation *op) {
+        return !isa<scf::SCFDialect>(op->getDialect()) &&
+                       llvm::any_of(op->getResultTypes(),
+                                    llvm::IsaPred<TensorType>)
+                   ? WalkResult::interrupt()
+                   : WalkResult::advance();
+      })
+      .wasInterrupted();
+}
+
+/// Writes a slice that is made of one scalar as an element.
+static bool scalarize(tensor::InsertSliceOp write) {
+  auto source = write.getSource().getDefiningOp<tensor::FromElementsOp>();
+  if (!source || source.getElements().size() != 1)
+    return false;
+  IRRewriter rewriter(write);
+  rewriter.replaceOpWithNewOp<tensor::InsertOp>(
+      write, source.getElements().front(), write.getDest(),
+      getValueOrCreateConstantIndexOp(rewriter, write.getLoc(),
+                                      write.getMixedOffsets()));
+  return true;
+}
+
+/// Computes from the counter of `loop` each integer that it carries and moves
+/// by the same amount on every trip.
+static bool deriveCounters(scf::ForOp loop) {
+  if (loop.getUnsignedCmp() || !loop.getConstantStep() ||
+      !loop.getInductionVar().getType().isIndex())
+    return false;
+  bool changed = false;
+  for (BlockArgument carried : loop.getRegionIterArgs()) {
+    Operation *next =
+        loop.getTiedLoopYieldedValue(carried)->get().getDefiningOp();
+    if (!isa_and_present<arith::AddIOp, arith::SubIOp>(next) ||
+        !carried.getType().isIntOrIndex())
+      continue;
+    bool isSecond = isa<arith::AddIOp>(next) && next->getOperand(1) == carried;
+    Value amount = next->getOperand(!isSecond);
+    if (next->getOperand(isSecond) != carried || !hoist(amount, loop))
+      continue;
+
+    OpBuilder builder(loop);
+    Location loc = next->getLoc();
+    auto valueAfter = [&](Value trips) -> Value {
+      Value init = loop.getTiedLoopInit(carried)->get();
+      Value moved = builder.createOrFold<arith::MulIOp>(
+          loc,
+          getValueOrCreateCastToIndexLike(builder, loc, init.getType(), trips),
+          amount);
+      return isa<arith::AddIOp>(next)
+                 ? builder.createOrFold<arith::AddIOp>(loc, init, moved)
+                 : builder.createOrFold<arith::SubIOp>(loc, init, moved);
+    };
+    loop.getTiedLoopResult(carried).replaceAllUsesWith(
+        valueAfter(createTripCount(builder, loop)));
+    builder.setInsertionPointToStart(loop.getBody());
+    Value distance = builder.createOrFold<arith::SubIOp>(
+        loc, loop.getInductionVar(), loop.getLowerBound());
+    carried.replaceAllUsesWith(valueAfter(
+        builder.createOrFold<arith::DivUIOp>(loc, distance, loop.getStep())));
+    changed = true;
+  }
+  return changed;
+}
+
+/// Rewrites what would hide that the iterations of a loop of the host are
+/// independent. Returns true if anything changed.
+static bool prepareLoops(Operation *root) {
+  bool changed = false;
+  root->walk([&](Operation *op) {
+    if (!isa<scf::ForOp, tensor::InsertSliceOp>(op) ||
+        op->getParentOfType<scf::ForallOp>() ||
+        op->getParentOfType<linalg::LinalgOp>())
+      return;
+    if (auto loop = dyn_cast<scf::ForOp>(op))
+      changed |= deriveCounters(loop);
+    else if (op->getParentOfType<LoopLikeOpInterface>())
+      changed |= scalarize(cast<tensor::InsertSliceOp>(op));
+  });
+  return changed;
 }
 
 /// Returns the loop that continues a perfect nest below `loop`, or null.
@@ -102,13 +189,36 @@ static bool splitOffScalars(LoopNest nest) {
   return true;
 }
 
-/// Returns true if `parent` has an access that is in no loop of its own.
-static bool accessesDirectly(Operation *parent) {
+/// Returns true if `read` serves only to compute elements that are written
+/// beside it, so that the host need not wait for it.
+static bool staysOnDevice(Operation *read) {
+  SetVector<Operation *> users(llvm::from_range, read->getUsers());
+  for (size_t next = 0; next < users.size(); ++next) {
+    Operation *user = users[next];
+    if (user->getBlock() != read->getBlock() ||
+        user->hasTrait<OpTrait::IsTerminator>())
+      return false;
+    if (isa<tensor::InsertOp, memref::StoreOp>(user))
+      continue;
+    if (!isScalarOp(user))
+      return false;
+    users.insert_range(user->getUsers());
+  }
+  return true;
+}
+
+/// Returns true if the host, were it to run `parent`, would wait for an element
+/// on each trip, or have to decide whether one is accessed.
+static bool waitsForElements(Operation *parent) {
   return parent
       ->walk<WalkOrder::PreOrder>([&](Operation *op) {
         if (op != parent && isa<scf::ForOp>(op))
           return WalkResult::skip();
-        return isAccess(op) ? WalkResult::interrupt() : WalkResult::advance();
+        bool isRead = isa<tensor::ExtractOp, memref::LoadOp>(op);
+        return isAccess(op) && (op->getParentOp() != parent ||
+                                (isRead && !staysOnDevice(op)))
+                   ? WalkResult::interrupt()
+                   : WalkResult::advance();
       })
       .wasInterrupted();
 }
@@ -126,6 +236,7 @@ public:
 
 private:
   bool convertElements(LoopNest nest, bool isInner);
+  bool convertSlices(LoopNest nest);
 };
 } // namespace
 
@@ -146,6 +257,22 @@ bool Parallelizer::convertElements(LoopNest nest, bool isInner) {
   return split = true;
 }
 
+bool Parallelizer::convertSlices(LoopNest nest) {
+  if (nest.empty() || !makesTensors(nest.front()))
+    return false;
+  for (; !nest.empty(); nest = nest.drop_back()) {
+    // The loops over the elements of a slice may be parallel too.
+    auto inner = llvm::to_vector(scf::ForOp(nest.back()).getOps<scf::ForOp>());
+    if (failed(convertSlicesToForall(nest)))
+      continue;
+    for (scf::ForOp loop : inner)
+      if (isElementwiseLoop(loop))
+        convertElements(findNest(loop), /*isInner=*/true);
+    return true;
+  }
+  return false;
+}
+
 void Parallelizer::visit(Operation *op, bool isInner) {
   if (isa<scf::ForallOp, linalg::LinalgOp, tensor::GenerateOp, tensor::PadOp>(
           op))
@@ -153,14 +280,11 @@ void Parallelizer::visit(Operation *op, bool isInner) {
   if (isa<scf::ForOp, scf::WhileOp>(op)) {
     SmallVector<scf::ForOp> nest = findNest(op);
     bool isElementwise = isElementwiseLoop(op);
-    if (isElementwise
-            ? convertElements(nest, isInner)
-            : !nest.empty() && succeeded(convertSlicesToForall(nest))) {
+    if (isElementwise ? convertElements(nest, isInner) : convertSlices(nest)) {
       changed = true;
       return;
     }
-    // Splitting this loop would leave those accesses to the host, one by one.
-    if (isElementwise && accessesDirectly(op))
+    if (isElementwise && waitsForElements(op))
       return;
     isInner |= isElementwise;
   }
@@ -173,6 +297,8 @@ namespace {
 struct ParallelizeLoopsPass
     : raddle::impl::ParallelizeLoopsPassBase<ParallelizeLoopsPass> {
   void runOnOperation() override {
+    if (prepareLoops(getOperation()))
+      simplify(getOperation());
     // A second round takes the halves of the nests that the first one split.
     for (int round = 0; round < 2; ++round) {
       Parallelizer parallelizer;

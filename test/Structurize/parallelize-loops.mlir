@@ -142,9 +142,9 @@ func.func @buffer(%n: index) -> tensor<?xindex> {
   return %t : tensor<?xindex>
 }
 
-// Each row may be long enough to need the whole GPU, and there may be few.
+// The call chooses whether each row gets a block or the whole GPU.
 // CHECK-LABEL: func @rows_of_unknown_size
-// CHECK-NOT:     scf.forall
+// CHECK:         scf.forall
 func.func @rows_of_unknown_size(%x: tensor<?x?xf32>, %m: index, %n: index) -> tensor<?x?xf32> {
   %c0 = arith.constant 0 : index
   %c1 = arith.constant 1 : index
@@ -155,4 +155,36 @@ func.func @rows_of_unknown_size(%x: tensor<?x?xf32>, %m: index, %n: index) -> te
     scf.yield %u : tensor<?x?xf32>
   }
   return %r : tensor<?x?xf32>
+}
+
+// CHECK-LABEL: func @few_rows_of_unknown_size
+// CHECK-NOT:     scf.forall
+func.func @few_rows_of_unknown_size(%x: tensor<4x?xf32>, %n: index) -> tensor<4x?xf32> {
+  %c0 = arith.constant 0 : index
+  %c1 = arith.constant 1 : index
+  %c4 = arith.constant 4 : index
+  %r = scf.for %i = %c0 to %c4 step %c1 iter_args(%t = %x) -> tensor<4x?xf32> {
+    %row = tensor.extract_slice %t[%i, 0] [1, %n] [1, 1] : tensor<4x?xf32> to tensor<?xf32>
+    %exp = math.exp %row : tensor<?xf32>
+    %u = tensor.insert_slice %exp into %t[%i, 0] [1, %n] [1, 1] : tensor<?xf32> into tensor<4x?xf32>
+    scf.yield %u : tensor<4x?xf32>
+  }
+  return %r : tensor<4x?xf32>
+}
+
+// CHECK-LABEL: func @pairs_by_a_second_counter
+// CHECK:         scf.forall
+// CHECK:           tensor.parallel_insert_slice {{.*}} [2] [1]
+func.func @pairs_by_a_second_counter(%x: tensor<?xindex>, %n: index) -> tensor<?xindex> {
+  %c0 = arith.constant 0 : index
+  %c1 = arith.constant 1 : index
+  %c2 = arith.constant 2 : index
+  %r:2 = scf.for %i = %c0 to %n step %c1 iter_args(%t = %x, %k = %c0) -> (tensor<?xindex>, index) {
+    %odd = arith.addi %k, %c1 : index
+    %u = tensor.insert %i into %t[%k] : tensor<?xindex>
+    %v = tensor.insert %n into %u[%odd] : tensor<?xindex>
+    %next = arith.addi %k, %c2 : index
+    scf.yield %v, %next : tensor<?xindex>, index
+  }
+  return %r#0 : tensor<?xindex>
 }
