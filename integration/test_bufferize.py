@@ -102,6 +102,83 @@ def test_a_window_is_checked_before_it_is_computed_in(raddle, rng):
     assert "raddle-sim" not in message
 
 
+# Each iteration keeps running sums in its own row, by way of the whole tensor.
+ROW_SUMS = """
+!grid = tensor<?x?xi32>
+func.func @main(%x: !grid ATTRIBUTES) -> !grid {
+  %c0 = arith.constant 0 : index
+  %c1 = arith.constant 1 : index
+  %m = tensor.dim %x, %c0 : !grid
+  %n = tensor.dim %x, %c1 : !grid
+  %r = scf.forall (%i) in (%m) shared_outs(%out = %x) -> !grid {
+    %all = scf.for %j = %c1 to %n step %c1 iter_args(%t = %out) -> !grid {
+      %k = arith.subi %j, %c1 : index
+      %left = tensor.extract %t[%i, %k] : !grid
+      %own = tensor.extract %t[%i, %j] : !grid
+      %sum = arith.addi %left, %own : i32
+      %next = tensor.insert %sum into %t[%i, %j] : !grid
+      scf.yield %next : !grid
+    }
+    %row = tensor.extract_slice %all[%i, 0] [1, %n] [1, 1] : !grid to tensor<?xi32>
+    scf.forall.in_parallel {
+      tensor.parallel_insert_slice %row into %out[%i, 0] [1, %n] [1, 1] : tensor<?xi32> into !grid
+    }
+  }
+  return %r : !grid
+}"""
+
+
+@pytest.mark.parametrize("attributes", ["", "{bufferization.writable = true}"])
+def test_an_iteration_updates_its_own_row_in_place(raddle, rng, attributes):
+    x = integers(rng, 96, 64)
+    run = raddle.run(ROW_SUMS.replace("ATTRIBUTES", attributes), x)
+    np.testing.assert_array_equal(run.result, x.cumsum(axis=1))
+    assert run.stats["temp_bytes"] == 0
+
+
+def test_an_iteration_reads_the_old_row_of_another(raddle, rng):
+    program = """!grid = tensor<9x8xi32>
+    func.func @main(%x: !grid {bufferization.writable = true}, %v: i32) -> !grid {
+      %c1 = arith.constant 1 : index
+      %c2 = arith.constant 2 : index
+      %r = scf.forall (%i) in (8) shared_outs(%out = %x) -> !grid {
+        %below = arith.addi %i, %c1 : index
+        %marked = tensor.insert %v into %out[%i, %c1] : !grid
+        %old = tensor.extract %marked[%below, %c1] : !grid
+        %all = tensor.insert %old into %marked[%i, %c2] : !grid
+        %row = tensor.extract_slice %all[%i, 0] [1, 8] [1, 1] : !grid to tensor<8xi32>
+        scf.forall.in_parallel {
+          tensor.parallel_insert_slice %row into %out[%i, 0] [1, 8] [1, 1]
+              : tensor<8xi32> into !grid
+        }
+      }
+      return %r : !grid
+    }"""
+    x = integers(rng, 9, 8)
+    want = x.copy()
+    want[:8, 1], want[:8, 2] = 7, x[1:, 1]
+    np.testing.assert_array_equal(raddle.run(program, x, np.int32(7)).result, want)
+
+
+def test_a_memref_of_the_program_becomes_the_result(raddle, rng):
+    program = """!vec = tensor<64xi32>
+    func.func @main(%x: !vec) -> !vec {
+      %buffer = memref.alloc() : memref<64xi32>
+      scf.forall (%i) in (64) {
+        %v = tensor.extract %x[%i] : !vec
+        %twice = arith.addi %v, %v : i32
+        memref.store %twice, %buffer[%i] : memref<64xi32>
+      }
+      %r = bufferization.to_tensor %buffer restrict : memref<64xi32> to !vec
+      memref.dealloc %buffer : memref<64xi32>
+      return %r : !vec
+    }"""
+    x = integers(rng, 64)
+    run = raddle.run(program, x)
+    np.testing.assert_array_equal(run.result, 2 * x)
+    assert run.stats["copy_bytes"] == run.stats["temp_bytes"] == 0
+
+
 def test_the_verifier_accepts_random_programs():
     verify([Program(seed) for seed in range(200)])
 

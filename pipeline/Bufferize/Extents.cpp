@@ -27,8 +27,10 @@ using namespace raddle::bufferize;
 static constexpr unsigned kMaxRounds = 8;
 
 OpFoldResult bufferize::foldConstant(OpFoldResult value) {
-  auto dynamic = dyn_cast<Value>(value);
-  return dynamic ? getAsOpFoldResult(dynamic) : value;
+  // The constants of a slice come as attributes of type i64.
+  std::optional<int64_t> constant = getConstantIntValue(value);
+  return constant ? getAsIndexOpFoldResult(value.getContext(), *constant)
+                  : value;
 }
 
 class Extents::Solver {

@@ -205,7 +205,7 @@ static bool collectFrees(Value memref, SmallVectorImpl<Operation *> &frees) {
 }
 
 /// A tensor may outlive the program's own `memref.dealloc` of its memory.
-static void freeMemRefsLast(func::FuncOp function) {
+static void freeMemRefsLast(func::FuncOp function, const Placement &placement) {
   SmallVector<memref::AllocOp> allocs;
   function.walk([&](memref::AllocOp alloc) { allocs.push_back(alloc); });
   for (memref::AllocOp alloc : allocs) {
@@ -215,12 +215,13 @@ static void freeMemRefsLast(func::FuncOp function) {
     for (Operation *op : frees)
       op->erase();
     OpBuilder builder(alloc->getBlock()->getTerminator());
-    if (!alloc->getParentOfType<scf::ForallOp>())
+    if (!alloc->getParentOfType<scf::ForallOp>() &&
+        !placement.returnedMemRefs.contains(alloc))
       memref::DeallocOp::create(builder, alloc.getLoc(), alloc);
   }
 }
 
 void bufferize::freeBuffers(func::FuncOp function, const Placement &placement) {
-  freeMemRefsLast(function);
+  freeMemRefsLast(function, placement);
   Owners(function, placement).run();
 }

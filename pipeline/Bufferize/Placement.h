@@ -21,6 +21,8 @@ struct Placement {
   llvm::DenseMap<mlir::Value, bool> borrowed;
   /// The arguments of loops whose buffers change, but not their shapes.
   llvm::DenseSet<mlir::Value> steady;
+  /// The program's own allocations that pass to the caller.
+  llvm::DenseSet<mlir::Value> returnedMemRefs;
 };
 
 bool isWritableArgument(mlir::BlockArgument argument);

@@ -280,12 +280,30 @@ void Placer::placeInsert(Operation *op) {
   occupancy.settle(op->getResult(0), getPlace(dest.get()));
 }
 
+/// Returns the memref of the program that `place` is, if it can be a result.
+static memref::AllocOp getReturnableMemRef(View *place, Operation *op) {
+  auto toTensor =
+      place->buffer->root.getDefiningOp<bufferization::ToTensorOp>();
+  if (!toTensor || !place->isWhole() || place->buffer->memorySpace)
+    return nullptr;
+  auto alloc = toTensor.getBuffer().getDefiningOp<memref::AllocOp>();
+  return alloc && alloc->getBlock() == op->getBlock() &&
+                 alloc.getType().getLayout().isIdentity()
+             ? alloc
+             : nullptr;
+}
+
 void Placer::placeReturn(Operation *op) {
   SmallPtrSet<View *, 4> returned;
   for (OpOperand &operand : op->getOpOperands()) {
     View *place = getPlace(operand.get());
-    if (place && !(occupancy.canHandOver(place, {op, Moment::After}) &&
-                   returned.insert(place).second))
+    if (!place)
+      continue;
+    memref::AllocOp alloc = getReturnableMemRef(place, op);
+    if (alloc)
+      placement.returnedMemRefs.insert(alloc);
+    if (!(alloc || occupancy.canHandOver(place, {op, Moment::After})) ||
+        !returned.insert(place).second)
       perform({&operand,
                allocate(operand.get(), op),
                {CopyReason::Returned, {}, op->getLoc()}},
@@ -302,7 +320,15 @@ View *Placer::getWishedPlace(Value tensor, Operation *op) {
   if (!view || view->buffer->isHandedOver ||
       (wish.join && !fits(tensor, extents.get(wish.join), op)))
     return nullptr;
-  return view;
+  if (!wish.insert || view->shape.size() == extents.get(tensor).size())
+    return view;
+
+  // The tensor loses some axes of extent 1 before it is inserted.
+  if (view->isWhole() || view->window.sizes != extents.get(tensor))
+    return nullptr;
+  Window window = view->window;
+  window.dropped.reset();
+  return views.getWindow(view->parent, window);
 }
 
 /// Makes the window of `insert` ready to be written by the earlier op `op`.

@@ -33,6 +33,11 @@ std::optional<Window> Window::of(Operation *op) {
       .Default(std::nullopt);
 }
 
+bool Window::isAllOf(const Shape &shape) const {
+  return sizes == shape && areAllConstantIntValue(offsets, 0) &&
+         areAllConstantIntValue(strides, 1);
+}
+
 bool Window::isDefinedOutside(Operation *op, const Timeline &timeline) const {
   return llvm::none_of(
       llvm::concat<const OpFoldResult>(offsets, sizes, strides),
@@ -48,10 +53,18 @@ View *Views::addBuffer(Buffer::Kind kind, Value root, const Shape &shape) {
 }
 
 View *Views::getWindow(View *parent, const Window &window) {
-  if (window.dropped.none() && window.sizes == parent->shape &&
-      areAllConstantIntValue(window.offsets, 0) &&
-      areAllConstantIntValue(window.strides, 1))
+  bool isAll = window.isAllOf(parent->shape);
+  if (isAll && window.dropped.none())
     return parent;
+  // Dropping axes in a second step leads to the same view as doing so at once.
+  if (isAll && !parent->isWhole()) {
+    Window merged = parent->window;
+    size_t position = 0;
+    for (size_t axis : llvm::seq(merged.sizes.size()))
+      if (!merged.dropped[axis])
+        merged.dropped[axis] = window.dropped[position++];
+    return getWindow(parent->parent, merged);
+  }
 
   SmallVector<const void *> key{parent};
   Shape shape;

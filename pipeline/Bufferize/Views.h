@@ -29,6 +29,9 @@ struct Window {
 
   /// Returns the window that an op extracts or inserts, if it does.
   static std::optional<Window> of(mlir::Operation *op);
+  /// Returns true if it has each element of a tensor of shape `shape`, in
+  /// order.
+  bool isAllOf(const Shape &shape) const;
   /// Returns true if no operand of the window is defined inside `op`.
   bool isDefinedOutside(mlir::Operation *op, const Timeline &timeline) const;
 };

@@ -6,6 +6,7 @@
 #include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "mlir/IR/TypeUtilities.h"
+#include "pipeline/Bufferize/Views.h"
 #include "llvm/ADT/TypeSwitch.h"
 
 using namespace mlir;
@@ -152,6 +153,12 @@ void Wishes::visit(Operation *op) {
       })
       .Case([&](tensor::InsertOp insert) {
         update(insert.getDest(), op, get(insert));
+      })
+      .Case([&](tensor::ExtractSliceOp slice) {
+        Value source = slice.getSource();
+        if (get(slice).insert && Window::of(op)->isAllOf(extents.get(source)) &&
+            !timeline.isUsedLater(source, {op, Moment::After}))
+          set(source, get(slice));
       })
       .Case([&](tensor::CastOp cast) {
         if (needsOwnBuffer(cast))

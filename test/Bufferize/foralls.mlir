@@ -108,3 +108,43 @@ func.func @memory_space_is_kept(%x: !row) -> !grid {
   }
   return %r : !grid
 }
+
+// CHECK-LABEL: func @updates_own_row_of_the_whole
+// CHECK: scf.forall (%[[I:.*]]) in
+// CHECK:   %[[ROW:.*]] = memref.subview %arg0[%[[I]], 0] [1, 8]
+// CHECK:   scf.for
+// CHECK:     memref.store {{.*}}, %[[ROW]]
+func.func @updates_own_row_of_the_whole(%x: !grid {bufferization.writable = true}) -> !grid {
+  %c1 = arith.constant 1 : index
+  %c8 = arith.constant 8 : index
+  %r = scf.forall (%i) in (4) shared_outs(%out = %x) -> !grid {
+    %all = scf.for %j = %c1 to %c8 step %c1 iter_args(%t = %out) -> !grid {
+      %k = arith.subi %j, %c1 : index
+      %left = tensor.extract %t[%i, %k] : !grid
+      %next = tensor.insert %left into %t[%i, %j] : !grid
+      scf.yield %next : !grid
+    }
+    %new = tensor.extract_slice %all[%i, 0] [1, 8] [1, 1] : !grid to !row
+    scf.forall.in_parallel {
+      tensor.parallel_insert_slice %new into %out[%i, 0] [1, 8] [1, 1] : !row into !grid
+    }
+  }
+  return %r : !grid
+}
+
+// CHECK-LABEL: func @updates_one_row_that_all_can_see
+// CHECK: memref.alloc
+// CHECK: scf.forall
+// CHECK:   memref.copy {{.*}}"read-only"{{.*}} : memref<1x8xf32,
+func.func @updates_one_row_that_all_can_see(%x: !grid, %f: f32) -> !grid {
+  %c2 = arith.constant 2 : index
+  %empty = tensor.empty() : !grid
+  %r = scf.forall (%i) in (4) shared_outs(%out = %empty) -> !grid {
+    %all = tensor.insert %f into %x[%c2, %i] : !grid
+    %new = tensor.extract_slice %all[2, 0] [1, 8] [1, 1] : !grid to !row
+    scf.forall.in_parallel {
+      tensor.parallel_insert_slice %new into %out[%i, 0] [1, 8] [1, 1] : !row into !grid
+    }
+  }
+  return %r : !grid
+}

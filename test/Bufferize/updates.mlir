@@ -111,3 +111,16 @@ func.func @results_own_their_buffers(%x: !part) -> (!part, !part, !part) {
   %a = arith.negf %x : !part
   return %a, %a, %x : !part, !part, !part
 }
+
+// CHECK-LABEL: func @returns_its_own_memref
+// CHECK: %[[OWN:.*]] = memref.alloc() {raddle.result = 0
+// CHECK: %[[TWIN:.*]] = memref.alloc()
+// CHECK: memref.copy %[[OWN]], %[[TWIN]] {{.*}}"returned"
+// CHECK: return %[[OWN]], %[[TWIN]]
+func.func @returns_its_own_memref(%f: f32) -> (tensor<f32>, tensor<f32>) {
+  %buffer = memref.alloc() : memref<f32>
+  memref.store %f, %buffer[] : memref<f32>
+  %r = bufferization.to_tensor %buffer restrict : memref<f32> to tensor<f32>
+  memref.dealloc %buffer : memref<f32>
+  return %r, %r : tensor<f32>, tensor<f32>
+}
