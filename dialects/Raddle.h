@@ -27,6 +27,8 @@ inline constexpr llvm::StringLiteral kNameAttrName = "raddle.name";
 /// On a thread or lane forall: it has one iteration for each member of its
 /// team, all of which run at once and may wait on each other.
 inline constexpr llvm::StringLiteral kCoresidentAttrName = "raddle.coresident";
+/// On an argument or result of the entry: its integers were unsigned.
+inline constexpr llvm::StringLiteral kUnsignedAttrName = "raddle.unsigned";
 /// On an allocation: the position of the result that it becomes.
 inline constexpr llvm::StringLiteral kResultAttrName = "raddle.result";
 

@@ -1,4 +1,4 @@
-//===- Pipeline.cpp - The stages, in order --------------------------------===//
+//===- Pipeline.cpp - The passes, in order --------------------------------===//
 
 #include "pipeline/Pipeline.h"
 
@@ -21,39 +21,98 @@
 using namespace mlir;
 using namespace raddle;
 
-namespace {
-struct StageInfo {
-  StringLiteral name;
-  StringLiteral summary;
-  void (*build)(OpPassManager &, const CompileOptions &);
-};
-} // namespace
+namespace raddle {
+#define GEN_PASS_REGISTRATION
+#include "pipeline/Simplify/Passes.h.inc"
+#define GEN_PASS_REGISTRATION
+#include "pipeline/Input/Passes.h.inc"
+#define GEN_PASS_REGISTRATION
+#include "pipeline/Structurize/Passes.h.inc"
+#define GEN_PASS_REGISTRATION
+#include "pipeline/Check/Passes.h.inc"
+#define GEN_PASS_REGISTRATION
+#include "pipeline/Fuse/Passes.h.inc"
+#define GEN_PASS_REGISTRATION
+#include "pipeline/Bufferize/Passes.h.inc"
+#define GEN_PASS_REGISTRATION
+#include "pipeline/Schedule/Passes.h.inc"
+#define GEN_PASS_REGISTRATION
+#include "pipeline/Map/Passes.h.inc"
+#define GEN_PASS_REGISTRATION
+#include "pipeline/Target/Passes.h.inc"
+} // namespace raddle
 
-template <void (*Build)(OpPassManager &)>
-static void plain(OpPassManager &pm, const CompileOptions &) {
-  Build(pm);
+void raddle::addStage(OpPassManager &pm, Stage stage,
+                      const CompileOptions &options) {
+  switch (stage) {
+  case Stage::Input:
+    pm.addPass(createSelectEntryPass({options.entry}));
+    pm.addPass(createCheckLanguagePass());
+    pm.addPass(createOrderGraphsPass());
+    pm.addPass(createLowerTosaPass());
+    // Before inlining, which may take affine ops out of their scope.
+    pm.addPass(createLowerToCorePass());
+    pm.addPass(createInlineCallsPass());
+    return;
+  case Stage::Structurize:
+    pm.addPass(createLiftBranchesPass());
+    pm.addPass(createSimplifyPass());
+    pm.addPass(createRotateLoopsPass());
+    pm.addPass(createCountLoopsPass());
+    pm.addPass(createExpandBodiesPass());
+    pm.addPass(createParallelizeLoopsPass());
+    return;
+  case Stage::Check:
+    pm.addPass(createCheckPreconditionsPass());
+    return;
+  case Stage::Fuse: {
+    OpPassManager &function = pm.nest<func::FuncOp>();
+    function.addPass(createExpandTensorOpsPass());
+    function.addPass(createNormalizeGenericsPass());
+    function.addPass(createInsertChecksPass());
+    function.addPass(createSimplifyPass());
+    function.addPass(createFoldFactsPass());
+    function.addPass(createSimplifyPass());
+    function.addPass(createRelaxSoftmaxPass());
+    function.addPass(createSinkLoopsPass());
+    function.addPass(createWidenStencilsPass());
+    function.addPass(createFormFusionsPass());
+    function.addPass(createSimplifyPass());
+    return;
+  }
+  case Stage::Bufferize:
+    pm.addPass(createAssignBuffersPass());
+    pm.addPass(createSimplifyPass());
+    return;
+  case Stage::Schedule:
+    pm.addPass(createLowerCopiesPass());
+    pm.addPass(createAssignMappingPass());
+    pm.addPass(createOffloadScalarCodePass());
+    pm.addPass(createScheduleFusionsPass());
+    pm.addPass(createSimplifyPass());
+    pm.addPass(createNarrowDivisionsPass());
+    return;
+  case Stage::Map:
+    pm.addPass(createElectLeadersPass());
+    pm.addPass(createStopFailedLoopsPass());
+    pm.addPass(createPlaceTemporariesPass());
+    pm.addPass(createPlaceBarriersPass());
+    pm.addPass(createDistributeForallsPass());
+    pm.addPass(createOutlineKernelsPass());
+    pm.addPass(createPlanMemoryPass());
+    return;
+  case Stage::Target:
+    pm.addPass(createAnnotateParametersPass());
+    pm.addPass(createNumberChecksPass());
+    pm.addPass(createMergeKernelsPass());
+    pm.addPass(createExpandArithmeticPass());
+    pm.addPass(createBatchReadsPass());
+    pm.addPass(createLowerControlFlowPass());
+    pm.addPass(createApplyAbiPass());
+    pm.addPass(createConvertToLlvmPass());
+    return;
+  }
 }
-
-/// In the order of `Stage`.
-static constexpr StageInfo kStages[] = {
-    {"raddle-input", "Reduce the input language to one function",
-     [](OpPassManager &pm, const CompileOptions &options) {
-       buildInputPipeline(pm, options.entry);
-     }},
-    {"raddle-structurize", "Turn branches into structured control flow",
-     plain<buildStructurizePipeline>},
-    {"raddle-check", "Report all that later stages cannot take",
-     plain<buildCheckPipeline>},
-    {"raddle-fuse", "Group tensor work into kernels", plain<buildFusePipeline>},
-    {"raddle-bufferize", "Give each tensor a buffer",
-     plain<buildBufferizePipeline>},
-    {"raddle-schedule", "Turn fusions into nests of foralls",
-     plain<buildSchedulePipeline>},
-    {"raddle-map", "Turn foralls into kernels and launches",
-     plain<buildMapPipeline>},
-    {"raddle-target", "Lower kernels and host code to LLVM",
-     plain<buildTargetPipeline>},
-};
 
 void raddle::registerDialects(DialectRegistry &registry) {
   registerAllDialects(registry);
@@ -62,18 +121,35 @@ void raddle::registerDialects(DialectRegistry &registry) {
 }
 
 void raddle::registerPasses() {
-  registerSimplifyPasses();
-  registerInputPasses();
-  registerStructurizePasses();
-  registerCheckPasses();
-  registerFusePasses();
-  registerBufferizePasses();
-  registerSchedulePasses();
-  registerMapPasses();
-  registerTargetPasses();
-  for (const StageInfo &stage : kStages)
-    PassPipelineRegistration<>(stage.name, stage.summary,
-                               [&](OpPassManager &pm) { stage.build(pm, {}); });
+  registerRaddleSimplifyPasses();
+  registerRaddleInputPasses();
+  registerRaddleStructurizePasses();
+  registerRaddleCheckPasses();
+  registerRaddleFusePasses();
+  registerRaddleBufferizePasses();
+  registerRaddleSchedulePasses();
+  registerRaddleMapPasses();
+  registerRaddleTargetPasses();
+
+  auto registerStage = [](Stage stage, StringRef name, StringRef summary) {
+    PassPipelineRegistration<>(
+        name, summary, [stage](OpPassManager &pm) { addStage(pm, stage, {}); });
+  };
+  registerStage(Stage::Input, "raddle-input",
+                "Reduce the input language to one function");
+  registerStage(Stage::Structurize, "raddle-structurize",
+                "Turn branches into structured control flow");
+  registerStage(Stage::Check, "raddle-check",
+                "Report all that later stages cannot take");
+  registerStage(Stage::Fuse, "raddle-fuse", "Group tensor work into kernels");
+  registerStage(Stage::Bufferize, "raddle-bufferize",
+                "Give each tensor a buffer");
+  registerStage(Stage::Schedule, "raddle-schedule",
+                "Turn fusions into nests of foralls");
+  registerStage(Stage::Map, "raddle-map",
+                "Turn foralls into kernels and launches");
+  registerStage(Stage::Target, "raddle-target",
+                "Lower kernels and host code to LLVM");
 }
 
 LogicalResult raddle::runStages(ModuleOp module, Stage last,
@@ -88,8 +164,7 @@ LogicalResult raddle::runStages(ModuleOp module, Stage last,
   // Verifying after each pass would take as long as the passes.
   PassManager pm(context);
   pm.enableVerifier(false);
-  for (const StageInfo &stage :
-       ArrayRef(kStages).take_front(static_cast<size_t>(last) + 1))
-    stage.build(pm, options);
+  for (int stage = 0; stage <= static_cast<int>(last); ++stage)
+    addStage(pm, static_cast<Stage>(stage), options);
   return success(succeeded(pm.run(module)) && succeeded(verify(module)));
 }

@@ -5,6 +5,7 @@
 
 #include "mlir/IR/BuiltinOps.h"
 #include "mlir/IR/DialectRegistry.h"
+#include "mlir/Pass/PassManager.h"
 
 #include <string>
 
@@ -36,6 +37,10 @@ void registerDialects(mlir::DialectRegistry &registry);
 
 /// Registers every pass, and every stage as a pipeline.
 void registerPasses();
+
+/// Appends the passes of one stage to `pm`, which runs on a module.
+void addStage(mlir::OpPassManager &pm, Stage stage,
+              const CompileOptions &options);
 
 /// Runs the stages up to and including `last`. Errors go to the context's
 /// diagnostic handlers.

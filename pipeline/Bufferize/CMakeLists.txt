@@ -7,7 +7,6 @@ raddle_add_library(RaddleBufferize
   Free.cpp
   LoopBuffers.cpp
   Occupancy.cpp
-  Passes.cpp
   PlaceBranches.cpp
   PlaceCopies.cpp
   PlaceForalls.cpp

@@ -11,9 +11,6 @@ namespace raddle {
 #define GEN_PASS_DECL
 #include "pipeline/Bufferize/Passes.h.inc"
 
-void buildBufferizePipeline(mlir::OpPassManager &pm);
-void registerBufferizePasses();
-
 } // namespace raddle
 
 #endif // RADDLE_PIPELINE_BUFFERIZE_PASSES_H

@@ -6,6 +6,5 @@ raddle_add_library(RaddleCheck
   Language.cpp
   MemorySpaces.cpp
   CheckForalls.cpp
-  Passes.cpp
   Structure.cpp
   LINK RaddleAnalysis RaddleDialect)

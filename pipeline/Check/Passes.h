@@ -10,9 +10,6 @@ namespace raddle {
 #define GEN_PASS_DECL
 #include "pipeline/Check/Passes.h.inc"
 
-void buildCheckPipeline(mlir::OpPassManager &pm);
-void registerCheckPasses();
-
 /// Does what raddle-check-foralls does, for the foralls inside `root`.
 mlir::LogicalResult checkForalls(mlir::Operation *root);
 

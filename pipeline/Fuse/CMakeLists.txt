@@ -7,7 +7,6 @@ raddle_add_library(RaddleFuse
   InsertChecks.cpp
   Kernel.cpp
   NormalizeGenerics.cpp
-  Passes.cpp
   Planner.cpp
   RelaxSoftmax.cpp
   SinkLoops.cpp

@@ -15,9 +15,6 @@ namespace raddle {
 /// or an empty string.
 inline constexpr llvm::StringLiteral kKeptApartAttrName = "raddle.kept_apart";
 
-void buildFusePipeline(mlir::OpPassManager &pm);
-void registerFusePasses();
-
 } // namespace raddle
 
 #endif // RADDLE_PIPELINE_FUSE_PASSES_H

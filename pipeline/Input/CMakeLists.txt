@@ -6,5 +6,4 @@ raddle_add_library(RaddleInput
   LowerTosa.cpp
   OrderGraphs.cpp
   Parse.cpp
-  Passes.cpp
   LINK RaddleAnalysis RaddleCheck RaddleDialect)

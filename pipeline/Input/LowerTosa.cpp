@@ -35,8 +35,6 @@ namespace raddle {
 #include "pipeline/Input/Passes.h.inc"
 } // namespace raddle
 
-static constexpr StringLiteral kUnsignedAttrName = "raddle.unsigned";
-
 static bool isTosa(Operation *op) {
   return isa_and_present<tosa::TosaDialect>(op->getDialect());
 }

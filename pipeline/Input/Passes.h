@@ -10,9 +10,6 @@ namespace raddle {
 #define GEN_PASS_DECL
 #include "pipeline/Input/Passes.h.inc"
 
-void buildInputPipeline(mlir::OpPassManager &pm, llvm::StringRef entry = {});
-void registerInputPasses();
-
 } // namespace raddle
 
 #endif // RADDLE_PIPELINE_INPUT_PASSES_H

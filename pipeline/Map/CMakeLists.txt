@@ -9,5 +9,4 @@ raddle_add_library(RaddleMap
   PlanMemory.cpp
   StopFailedLoops.cpp
   Temporaries.cpp
-  Passes.cpp
   LINK RaddleAnalysis RaddleDialect RaddleSimplify)

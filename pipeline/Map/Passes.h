@@ -10,9 +10,6 @@ namespace raddle {
 #define GEN_PASS_DECL
 #include "pipeline/Map/Passes.h.inc"
 
-void buildMapPipeline(mlir::OpPassManager &pm);
-void registerMapPasses();
-
 } // namespace raddle
 
 #endif // RADDLE_PIPELINE_MAP_PASSES_H

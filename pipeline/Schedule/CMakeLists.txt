@@ -9,7 +9,6 @@ raddle_add_library(RaddleSchedule
   LowerCopies.cpp
   OffloadScalarCode.cpp
   OperandTile.cpp
-  Passes.cpp
   Pointwise.cpp
   Product.cpp
   Reduction.cpp

@@ -10,9 +10,6 @@ namespace raddle {
 #define GEN_PASS_DECL
 #include "pipeline/Schedule/Passes.h.inc"
 
-void buildSchedulePipeline(mlir::OpPassManager &pm);
-void registerSchedulePasses();
-
 } // namespace raddle
 
 #endif // RADDLE_PIPELINE_SCHEDULE_PASSES_H

@@ -3,6 +3,5 @@ raddle_add_library(RaddleSimplify
   ControlFlow.cpp
   DeadCode.cpp
   FoldFacts.cpp
-  Passes.cpp
   Simplify.cpp
   LINK RaddleAnalysis RaddleDialect)

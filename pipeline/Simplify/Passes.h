@@ -13,8 +13,6 @@ namespace raddle {
 /// Runs `raddle-simplify` on the regions of `op`, which is isolated from above.
 void simplify(mlir::Operation *op);
 
-void registerSimplifyPasses();
-
 } // namespace raddle
 
 #endif // RADDLE_PIPELINE_SIMPLIFY_PASSES_H

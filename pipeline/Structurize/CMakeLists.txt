@@ -10,7 +10,6 @@ raddle_add_library(RaddleStructurize
   LoopsToForall.cpp
   LoopsToReduction.cpp
   ParallelizeLoops.cpp
-  Passes.cpp
   PrintFlowGraph.cpp
   RotateLoops.cpp
   ScopeTree.cpp

@@ -7,12 +7,11 @@
 // Method:     TidyBranches.cpp removes what is trivial, ScopeTree.cpp decides
 //             where each block goes, and EmitScopes.cpp writes the result:
 //
-//     ^a: A; cond_br %p, ^c(%x), ^b        A
-//     ^b: B; cond_br %q, ^c(%y), ^d(%z)    %at_c, %slot = if %p { true, %x }
-//     ^c(%u): C; br ^d(%w)                   else { B; %q, select %q, %y, %z }
-//     ^d(%v): D                            %v = if %at_c { C; %w } else { %slot
-//     }
-//                                          D
+//   ^a: A; cond_br %p, ^c(%x), ^b       A
+//   ^b: B; cond_br %q, ^c(%y), ^d(%z)   %at_c, %slot = if %p { true, %x }
+//   ^c(%u): C; br ^d(%w)                  else { B; %q, select %q, %y, %z }
+//   ^d(%v): D                           %v = if %at_c { C; %w } else { %slot }
+//                                       D
 //
 // Like Bahmann, Reissmann, Jahre and Meyer ("Perfect Reconstructability of
 // Control Flow from Demand Dependence Graphs", 2015) it adds selectors instead

@@ -10,9 +10,6 @@ namespace raddle {
 #define GEN_PASS_DECL
 #include "pipeline/Structurize/Passes.h.inc"
 
-void buildStructurizePipeline(mlir::OpPassManager &pm);
-void registerStructurizePasses();
-
 } // namespace raddle
 
 #endif // RADDLE_PIPELINE_STRUCTURIZE_PASSES_H

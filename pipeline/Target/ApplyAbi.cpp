@@ -7,6 +7,7 @@
 //
 //===----------------------------------------------------------------------===//
 
+#include "dialects/Raddle.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/LLVMIR/NVVMDialect.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
@@ -55,7 +56,7 @@ static LogicalResult checkSignature(func::FuncOp entry) {
 
 static Type restoreSign(Type type, DictionaryAttr attrs) {
   auto integer = dyn_cast<IntegerType>(getElementTypeOrSelf(type));
-  if (!integer || !attrs || !attrs.contains("raddle.unsigned"))
+  if (!integer || !attrs || !attrs.contains(kUnsignedAttrName))
     return type;
   Type element = IntegerType::get(type.getContext(), integer.getWidth(),
                                   IntegerType::Unsigned);

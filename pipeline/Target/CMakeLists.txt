@@ -21,7 +21,6 @@ raddle_add_library(RaddleTarget
   LowerControlFlow.cpp
   MergeKernels.cpp
   NumberChecks.cpp
-  Passes.cpp
   Support.cpp
   LINK RaddleAnalysis RaddleDialect)
 target_link_libraries(RaddleTarget

@@ -10,9 +10,6 @@ namespace raddle {
 #define GEN_PASS_DECL
 #include "pipeline/Target/Passes.h.inc"
 
-void buildTargetPipeline(mlir::OpPassManager &pm);
-void registerTargetPasses();
-
 } // namespace raddle
 
 #endif // RADDLE_PIPELINE_TARGET_PASSES_H

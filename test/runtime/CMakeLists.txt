@@ -1,4 +1,4 @@
-raddle_add_tool(raddle-emit raddle-emit.cpp LINK RaddleTarget)
+raddle_add_tool(raddle-emit raddle-emit.cpp LINK RaddlePipeline)
 
 foreach(name checks scale swap update)
   set(source ${CMAKE_CURRENT_SOURCE_DIR}/Inputs/${name}.mlir)

@@ -11,8 +11,8 @@
 #include "mlir/InitAllDialects.h"
 #include "mlir/Parser/Parser.h"
 #include "mlir/Pass/PassManager.h"
+#include "pipeline/Pipeline.h"
 #include "pipeline/Target/Artifact.h"
-#include "pipeline/Target/Passes.h"
 #include "llvm/Support/FormatVariadic.h"
 #include "llvm/Support/SourceMgr.h"
 
@@ -53,7 +53,7 @@ int main(int argc, char **argv) {
       parseSourceFile<ModuleOp>("-", sources, &context);
 
   PassManager pm(&context);
-  buildTargetPipeline(pm);
+  addStage(pm, Stage::Target, {});
   if (!module || failed(pm.run(*module)))
     return 1;
   FailureOr<std::string> output = emit(*module, argv[1]);
