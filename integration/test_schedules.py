@@ -1,5 +1,7 @@
 """Each schedule at awkward sizes: its values, and the counters that show it was the one used."""
 
+import json
+
 import numpy as np
 import pytest
 import random_tensor_ops
@@ -282,3 +284,18 @@ def test_a_long_chain_of_rotations_does_not_grow_exponentially(raddle, rng):
     }}"""
     x = np.arange(8, dtype=np.int32)
     assert_close(raddle.run(program, x).result, np.roll(x, -3 * 41))
+
+
+def test_explain_says_why_two_ops_are_not_fused(raddle):
+    program = """
+    !mat = tensor<64x64xf32>
+    func.func @main(%a: !mat, %b: !mat) -> !mat {
+      %roots = math.sqrt %a : !mat
+      %r = linalg.matmul ins(%roots, %b : !mat, !mat) outs(%b : !mat) -> !mat
+      return %r : !mat
+    }"""
+    path = raddle.save(program)
+    (boundary,) = json.loads(raddle.succeed("explain", path, "--json"))["boundaries"]
+    assert (boundary["write_line"], boundary["read_line"]) == (4, 5)
+    assert "product" in boundary["reason"]
+    assert boundary["reason"] in raddle.succeed("explain", path)

@@ -32,6 +32,14 @@ void printText(raw_ostream &os, const Explanation &explanation) {
         Size(report.sharedBytes).str(),
         report.tensorCoreInstructions ? ", tensor cores" : "");
 
+  if (!explanation.boundaries.empty())
+    os << "\nstored between kernels: " << explanation.boundaries.size() << "\n";
+  for (const auto &[writeLine, readLine, reason] : explanation.boundaries) {
+    os << "  not fused: " << reason << "\n";
+    printLine("made", writeLine);
+    printLine("read", readLine);
+  }
+
   os << "\npeak memory beyond the arguments and results: "
      << describePeak(explanation) << "\n";
   for (const Explanation::Buffer &buffer : explanation.buffers)
@@ -64,7 +72,11 @@ json::Value lineToJson(unsigned line) {
 }
 
 json::Value toJson(const Explanation &explanation) {
-  json::Array kernels, steps, buffers, copies;
+  json::Array kernels, boundaries, steps, buffers, copies;
+  for (const auto &[writeLine, readLine, reason] : explanation.boundaries)
+    boundaries.push_back(json::Object{{"write_line", lineToJson(writeLine)},
+                                      {"read_line", lineToJson(readLine)},
+                                      {"reason", reason}});
   for (const auto &[report, line] : explanation.kernels)
     kernels.push_back(
         json::Object{{"name", report.name},
@@ -98,6 +110,7 @@ json::Value toJson(const Explanation &explanation) {
                       {"entry", explanation.entry},
                       {"arch", explanation.arch},
                       {"kernels", std::move(kernels)},
+                      {"boundaries", std::move(boundaries)},
                       {"steps", std::move(steps)},
                       {"buffers", std::move(buffers)},
                       {"peak", toJson(explanation.peak)},

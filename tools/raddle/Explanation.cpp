@@ -7,6 +7,7 @@
 #include "pipeline/Analysis/FlowGraph.h"
 #include "pipeline/Analysis/Foralls.h"
 #include "pipeline/Analysis/LinearForm.h"
+#include "pipeline/Fuse/Passes.h"
 
 #include "mlir/Bytecode/BytecodeReader.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
@@ -364,6 +365,21 @@ static void findBuffers(func::FuncOp function, Explanation &explanation) {
       explanation.peak = live;
 }
 
+static void findBoundaries(func::FuncOp function, Explanation &explanation) {
+  function.walk([&](FusionOp fusion) {
+    auto reasons = fusion->getAttrOfType<ArrayAttr>(kKeptApartAttrName);
+    if (!reasons)
+      return;
+    for (auto [element, reason] :
+         llvm::zip_equal(fusion.getBody()->getArguments(),
+                         reasons.getAsValueRange<StringAttr>()))
+      if (!reason.empty() && !element.use_empty())
+        explanation.boundaries.push_back(
+            {getLine(element.getLoc()), getLine(element.user_begin()->getLoc()),
+             reason.str()});
+  });
+}
+
 FailureOr<Explanation> tool::explain(ModuleOp module, StringRef path,
                                      const CompileOptions &options) {
   Explanation explanation;
@@ -383,6 +399,9 @@ FailureOr<Explanation> tool::explain(ModuleOp module, StringRef path,
     explanation.entry = function.getName();
     outline(function.getBody(), 0, explanation.controlBefore);
   };
+  auto readFused = [&](func::FuncOp function) {
+    findBoundaries(function, explanation);
+  };
   auto readBufferized = [&](func::FuncOp function) {
     outline(function.getBody(), 0, explanation.controlAfter);
     findCopies(function, explanation);
@@ -390,7 +409,7 @@ FailureOr<Explanation> tool::explain(ModuleOp module, StringRef path,
   auto readMapped = [&](func::FuncOp function) {
     findBuffers(function, explanation);
   };
-  if (!inspect(Stage::Input, readInput) ||
+  if (!inspect(Stage::Input, readInput) || !inspect(Stage::Fuse, readFused) ||
       !inspect(Stage::Bufferize, readBufferized) ||
       !inspect(Stage::Map, readMapped) ||
       failed(runStages(module, Stage::Target, options)))

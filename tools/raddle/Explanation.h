@@ -45,6 +45,11 @@ struct Explanation {
     KernelReport report;
     unsigned line;
   };
+  /// A tensor that one kernel stores and another of the same block reads.
+  struct Boundary {
+    unsigned writeLine, readLine;
+    std::string reason;
+  };
   struct Copy {
     CopyReason reason;
     Size size;
@@ -79,6 +84,7 @@ struct Explanation {
   std::vector<std::string> source;
   std::vector<Row> controlBefore, controlAfter;
   std::vector<Kernel> kernels;
+  std::vector<Boundary> boundaries;
   std::vector<Copy> copies;
   std::vector<Step> steps;
   std::vector<Buffer> buffers;
