@@ -232,7 +232,7 @@ class Generator:
         return Tensor(self.emit(f"tensor.{op}_shape {x.name} {groups} {sizes} : {types}"), shape)
 
     def in_forall(self, result: Tensor) -> Tensor:
-        """Moves all the code into a forall, whose iterations each give `result` plus their number."""
+        """Moves all code into a forall, whose iterations each give `result` plus their number."""
         axes = list(range(len(result.shape)))
         body = "%n = arith.index_cast %copy : index to T %r = arith.addi %a0, %n : T"
         tile = self.generic(len(axes), [(result, axes)], self.empty(result.shape), axes, body)
