@@ -102,6 +102,9 @@ private:
     const Stamp earlier = cell.stamp(entry);
     if ((earlier & ~kLane) == harmless[entry]) [[likely]]
       return;
+    // Another cluster may have split the chunk since it was looked up.
+    if (earlier == Shadow::kSplit)
+      return;
     if (entry != Cell::Write && earlier && memory.space == Space::Global)
       warp.cluster.keepRecording(cell.pc(entry));
     if (ordering.surelyFollows({earlier}))

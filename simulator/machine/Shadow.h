@@ -75,6 +75,8 @@ private:
 class Shadow {
 public:
   static constexpr unsigned kChunkBytes = 16;
+  /// In place of a chunk's write, says that its granules hold the record.
+  static constexpr Stamp kSplit = ~Stamp{0};
 
   /// Gets ready for a kernel none of whose writes is narrower than `granule`.
   void cover(uint64_t bytes, unsigned granule) {
@@ -117,9 +119,6 @@ public:
   Cell &merge(uint64_t offset) { return chunks[offset / kChunkBytes]; }
 
 private:
-  /// In place of a chunk's write, says that its granules hold the record.
-  static constexpr Stamp kSplit = ~Stamp{0};
-
   void split(uint64_t index, Stamp write) {
     Cell &chunk = chunks[index];
     const unsigned count = kChunkBytes >> shift;
