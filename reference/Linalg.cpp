@@ -91,9 +91,10 @@ StructuredOp::StructuredOp(Decoder &decoder, linalg::LinalgOp linalgOp)
                                AffineExprKind::CeilDiv},
                               expr.getKind());
     });
-    if (linalgOp.payloadUsesValueFromOperand(&use))
-      operand.argument =
-          decoder.getBits(linalgOp.getMatchingBlockArgument(&use));
+    // A linalg.map says that it never reads its destination, but may.
+    if (!linalgOp.getBlock()->getArgument(use.getOperandNumber()).use_empty())
+      operand.argument = decoder.getBits(
+          linalgOp.getBlock()->getArgument(use.getOperandNumber()));
     if (!linalgOp.isDpsInit(&use) || decoder.hasRefused())
       continue;
     operand.yielded =

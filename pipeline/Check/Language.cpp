@@ -194,6 +194,21 @@ static void checkOp(Operation *op, Report &report) {
                  "'bufferization.to_tensor' without 'restrict' may alias any "
                  "other tensor",
                  "add 'restrict' if no other tensor is made from this buffer");
+  } else if (isa<linalg::PackOp, linalg::SoftmaxOp, linalg::UnPackOp>(op)) {
+    if (llvm::any_of(op->getOperandTypes(), llvm::IsaPred<MemRefType>))
+      report.add(loc,
+                 formatv("'{0}' is supported only on tensors", op->getName()),
+                 "read the memref with 'bufferization.to_tensor restrict'");
+  } else if (auto update = dyn_cast<memref::AtomicRMWOp>(op)) {
+    if (update.getKind() == arith::AtomicRMWKind::muli ||
+        update.getKind() == arith::AtomicRMWKind::mulf)
+      report.add(loc, "there is no atomic multiplication",
+                 "put the factors in a tensor, and use linalg.reduce");
+    // The GPU would update the whole word, which may end past the buffer.
+    if (Type type = update.getType();
+        type.isIntOrFloat() && type.getIntOrFloatBitWidth() < 32)
+      report.add(loc, "an atomic update needs 32 or 64 bits",
+                 "accumulate in i32 or f32, and convert afterwards");
   } else if (isa<memref::AllocOp, memref::AllocaOp>(op)) {
     if (!cast<MemRefType>(op->getResultTypes()[0]).getLayout().isIdentity())
       report.add(loc, "an allocation cannot have a layout",

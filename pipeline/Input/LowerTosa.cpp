@@ -80,6 +80,16 @@ static LogicalResult lowerTosa(func::FuncOp function) {
       GreedyRewriteConfig().setStrictness(
           GreedyRewriteStrictness::ExistingAndNewOps));
 
+  // Upstream reads a condition with no indices, whatever its rank.
+  function.walk([](tensor::ExtractOp read) {
+    int64_t rank = read.getTensor().getType().getRank();
+    if (rank == 0 || !read.getIndices().empty())
+      return;
+    OpBuilder builder(read);
+    read.getIndicesMutable().assign(SmallVector<Value>(
+        rank, arith::ConstantIndexOp::create(builder, read.getLoc(), 0)));
+  });
+
   auto named = [](TypeConverter &converter, RewritePatternSet &patterns) {
     tosa::populateTosaToLinalgNamedConversionPatterns(converter, &patterns, {});
   };

@@ -3,6 +3,8 @@
 #include "pipeline/Target/Backend.h"
 
 #include "llvm/Analysis/ValueTracking.h"
+#include "llvm/CodeGen/AtomicExpand.h"
+#include "llvm/CodeGen/LibcallLoweringInfo.h"
 #include "llvm/IR/Constants.h"
 #include "llvm/IR/IRBuilder.h"
 #include "llvm/IR/InstIterator.h"
@@ -161,6 +163,22 @@ static void splitMaskedLoads(Function &function) {
   }
 }
 
+/// An atomic that the hardware lacks becomes a compare-and-swap loop, whose
+/// first load LLVM leaves plain. In PTX that is a race, so this marks it.
+static void expandAtomics(Function &function, TargetMachine &machine,
+                          FunctionAnalysisManager &analyses) {
+  if (llvm::none_of(instructions(function), IsaPred<AtomicRMWInst>))
+    return;
+  auto loads = make_filter_range(make_pointer_range(instructions(function)),
+                                 IsaPred<LoadInst>);
+  DenseSet<Instruction *> original(from_range, loads);
+  analyses.invalidate(function,
+                      AtomicExpandPass(machine).run(function, analyses));
+  for (Instruction &instruction : instructions(function))
+    if (isa<LoadInst>(instruction) && !original.contains(&instruction))
+      cast<LoadInst>(instruction).setVolatile(true);
+}
+
 static void optimize(Module &module, TargetMachine &machine) {
   LoopAnalysisManager loops;
   FunctionAnalysisManager functions;
@@ -179,12 +197,14 @@ static void optimize(Module &module, TargetMachine &machine) {
   ModulePassManager passes =
       builder.buildPerModuleDefaultPipeline(OptimizationLevel::O3);
   passes.addPass(createModuleToFunctionPassAdaptor(LoadStoreVectorizerPass()));
+  passes.addPass(RequireAnalysisPass<LibcallLoweringModuleAnalysis, Module>());
   passes.run(module, modules);
 
   for (Function &function : module) {
     if (function.isDeclaration())
       continue;
     splitMaskedLoads(function);
+    expandAtomics(function, machine, functions);
     // This keeps the back end from running the vectorizer again.
     function.addFnAttr(Attribute::NoImplicitFloat);
   }

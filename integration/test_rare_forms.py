@@ -1,0 +1,85 @@
+"""Valid programs in forms that the other tests' generators never make."""
+
+import numpy as np
+import pytest
+from harness import assert_close
+
+F32 = np.float32
+
+
+@pytest.mark.parametrize("device", ["sim", "reference"])
+def test_a_map_may_read_its_destination(raddle, device):
+    program = """
+    func.func @main(%x: tensor<3xf32>, %y: tensor<3xf32>) -> tensor<3xf32> {
+      %r = linalg.map ins(%x : tensor<3xf32>) outs(%y : tensor<3xf32>) (%a: f32, %old: f32) {
+        %sum = arith.addf %a, %old : f32
+        linalg.yield %sum : f32
+      }
+      return %r : tensor<3xf32>
+    }"""
+    run = raddle.run(program, F32([1, 2, 3]), F32([10, 20, 30]), device=device)
+    assert_close(run.result, F32([11, 22, 33]), 0)
+
+
+@pytest.mark.parametrize("taken", [False, True])
+def test_a_tosa_condition_may_have_unit_axes(raddle, taken):
+    program = """
+    !t = tensor<2xf32>
+    func.func @main(%c: tensor<1x1xi1>, %x: !t) -> !t {
+      %r = tosa.cond_if %c (%a = %x) : tensor<1x1xi1> (!t) -> !t {
+      ^bb0(%a: !t):
+        %magnitude = tosa.abs %a : (!t) -> !t
+        tosa.yield %magnitude : !t
+      } else {
+      ^bb0(%a: !t):
+        tosa.yield %a : !t
+      }
+      return %r : !t
+    }"""
+    x = F32([-1, 2])
+    assert_close(raddle.run(program, np.array([[taken]]), x).result, abs(x) if taken else x, 0)
+
+
+def atomic_updates(kind, element):
+    return f"""
+    func.func @main(%x: tensor<500x{element}>) -> tensor<2x{element}> {{
+      %c2 = arith.constant 2 : index
+      %zero = arith.constant {"0.0" if element[0] == "f" else "0"} : {element}
+      %cells = memref.alloc() : memref<2x{element}>
+      linalg.fill ins(%zero : {element}) outs(%cells : memref<2x{element}>)
+      scf.forall (%i) in (500) {{
+        %value = tensor.extract %x[%i] : tensor<500x{element}>
+        %at = arith.remui %i, %c2 : index
+        memref.atomic_rmw {kind} %value, %cells[%at] : ({element}, memref<2x{element}>) -> {element}
+      }}
+      %r = bufferization.to_tensor %cells restrict : memref<2x{element}> to tensor<2x{element}>
+      return %r : tensor<2x{element}>
+    }}"""
+
+
+@pytest.mark.parametrize(
+    ("kind", "element", "dtype", "combine"),
+    [("maximumf", "f32", F32, np.maximum), ("maxnumf", "f64", np.float64, np.maximum)],
+)
+def test_atomics_that_the_hardware_lacks(raddle, rng, kind, element, dtype, combine):
+    x = rng.integers(0, 100, 500).astype(dtype)
+    wanted = combine.reduce(x.reshape(-1, 2), dtype=dtype)
+    assert_close(raddle.run(atomic_updates(kind, element), x).result, wanted, 0)
+
+
+@pytest.mark.parametrize(("kind", "element"), [("muli", "i32"), ("addi", "i8")])
+def test_atomics_that_are_refused(raddle, kind, element):
+    done = raddle.command("check", raddle.save(atomic_updates(kind, element)))
+    assert done.returncode == 1 and "program.mlir:10" in done.stderr
+
+
+def test_softmax_on_memrefs_is_refused(raddle):
+    program = """
+    func.func @main() -> tensor<4xf32> {
+      %m = memref.alloc() : memref<4xf32>
+      linalg.softmax dimension(0) ins(%m : memref<4xf32>) outs(%m : memref<4xf32>)
+      %r = bufferization.to_tensor %m restrict : memref<4xf32> to tensor<4xf32>
+      return %r : tensor<4xf32>
+    }"""
+    done = raddle.command("check", raddle.save(program))
+    assert done.returncode == 1 and "program.mlir:4" in done.stderr
