@@ -37,7 +37,7 @@ def test_a_tosa_condition_may_have_unit_axes(raddle, taken):
       return %r : !t
     }"""
     x = F32([-1, 2])
-    assert_close(raddle.run(program, np.array([[taken]]), x).result, abs(x) if taken else x, 0)
+    assert_close(raddle.compare(program, np.array([[taken]]), x).result, abs(x) if taken else x, 0)
 
 
 def atomic_updates(kind, element):

@@ -299,3 +299,27 @@ def test_explain_says_why_two_ops_are_not_fused(raddle):
     assert (boundary["write_line"], boundary["read_line"]) == (4, 5)
     assert "product" in boundary["reason"]
     assert boundary["reason"] in raddle.succeed("explain", path)
+
+
+def test_a_recurrence_on_a_tiny_tensor_runs_in_one_kernel(raddle, rng):
+    program = """
+    func.func @main(%x: tensor<?xi32>, %w: tensor<3xi32>) -> tensor<?xi32> {
+      %c0 = arith.constant 0 : index
+      %c1 = arith.constant 1 : index
+      %n = tensor.dim %x, %c0 : tensor<?xi32>
+      %r = scf.for %i = %c1 to %n step %c1 iter_args(%t = %x) -> tensor<?xi32> {
+        %before = arith.subi %i, %c1 : index
+        %a = tensor.extract %t[%before] : tensor<?xi32>
+        %b = tensor.extract %t[%i] : tensor<?xi32>
+        %terms = tensor.from_elements %a, %b, %a : tensor<3xi32>
+        %start = tensor.from_elements %b : tensor<i32>
+        %dot = linalg.dot ins(%terms, %w : tensor<3xi32>, tensor<3xi32>)
+            outs(%start : tensor<i32>) -> tensor<i32>
+        %value = tensor.extract %dot[] : tensor<i32>
+        %next = tensor.insert %value into %t[%i] : tensor<?xi32>
+        scf.yield %next : tensor<?xi32>
+      }
+      return %r : tensor<?xi32>
+    }"""
+    stats = raddle.compare(program, draw(rng, 500, "i32"), draw(rng, 3, "i32")).stats
+    assert (stats["launches"], stats["transfer_bytes"]) == (1, 0)

@@ -88,6 +88,8 @@ void raddle::addStage(OpPassManager &pm, Stage stage,
     pm.addPass(createLowerCopiesPass());
     pm.addPass(createAssignMappingPass());
     pm.addPass(createOffloadScalarCodePass());
+    // For the copies that are now in kernels.
+    pm.addPass(createLowerCopiesPass());
     pm.addPass(createScheduleFusionsPass());
     pm.addPass(createSimplifyPass());
     pm.addPass(createNarrowDivisionsPass());

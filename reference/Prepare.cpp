@@ -14,6 +14,8 @@
 #include "mlir/Conversion/TosaToLinalg/TosaToLinalg.h"
 #include "mlir/Conversion/TosaToSCF/TosaToSCF.h"
 #include "mlir/Conversion/TosaToTensor/TosaToTensor.h"
+#include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "mlir/Dialect/Tosa/IR/TosaOps.h"
 #include "mlir/Dialect/Tosa/Transforms/Passes.h"
 #include "mlir/Pass/PassManager.h"
@@ -72,8 +74,17 @@ static LogicalResult convertTosa(func::FuncOp function) {
   passes.addPass(tosa::createTosaToLinalg());
   passes.addPass(createTosaToTensorPass());
   passes.addPass(createTosaToArithPass({.includeApplyRescale = true}));
+  // A condition with unit axes is read with no indices, which is mended here.
+  passes.enableVerifier(false);
   if (failed(passes.run(function)))
     return failure();
+  function.walk([](tensor::ExtractOp read) {
+    OpBuilder builder(read);
+    while (std::ssize(read.getIndices()) < read.getTensor().getType().getRank())
+      read.getIndicesMutable().append(
+          arith::ConstantIndexOp::create(builder, read.getLoc(), 0)
+              .getResult());
+  });
   // Shapes were operands of the ops that have just gone.
   function.walk([](tosa::ConstShapeOp shape) {
     if (shape.use_empty())

@@ -1,8 +1,8 @@
 //===- OffloadScalarCode.cpp - Run element-wise host code in a kernel -----===//
 //
 // Needs:      memrefs, with single-block regions.
-// Guarantees: the host stores no element, and loads none in a loop that has
-//             only scalar work.
+// Guarantees: the host stores no element, and runs no loop whose trips touch
+//             only a few elements each.
 // Method:     each run of scalar ops that ends in a store, or in such a loop,
 //             becomes a launch of one thread. What does not depend on memory
 //             stays on the host; what the host needs of the rest comes back
@@ -15,6 +15,7 @@
 #include "mlir/Dialect/ControlFlow/IR/ControlFlowOps.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/Dialect/GPU/IR/GPUDialect.h"
+#include "mlir/Dialect/Linalg/IR/Linalg.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "pipeline/Schedule/Passes.h"
 #include "pipeline/Schedule/Team.h"
@@ -27,6 +28,8 @@ namespace raddle {
 using namespace mlir;
 using namespace raddle;
 
+static constexpr int64_t kFewElements = 64;
+
 namespace {
 
 /// What an op does, with all that it holds.
@@ -36,6 +39,9 @@ struct Summary {
   bool needsDevice = false;
   /// Whether it launches, allocates or copies.
   bool needsHost = false;
+  /// Whether it does those for a few elements, outside any loop. In a loop, a
+  /// thread does them faster than the host could ask for them.
+  bool hasSmallWork = false;
 };
 
 class Offloader {
@@ -51,11 +57,53 @@ private:
 
 } // namespace
 
+static bool isSmall(ArrayRef<int64_t> shape) {
+  return !ShapedType::isDynamicShape(shape) &&
+         ShapedType::getNumElements(shape) <= kFewElements;
+}
+
+static bool isSmall(Value shaped) {
+  return isSmall(cast<ShapedType>(shaped.getType()).getShape());
+}
+
+/// Returns true for an allocation that its own block frees, and that no loop or
+/// branch hands on.
+static bool isLocal(memref::AllocOp alloc) {
+  return alloc && isSmall(alloc.getResult()) &&
+         llvm::none_of(alloc->getUsers(),
+                       [](Operation *user) {
+                         return isa<RegionBranchOpInterface,
+                                    RegionBranchTerminatorOpInterface>(user);
+                       }) &&
+         llvm::any_of(alloc->getUsers(), [&](Operation *user) {
+           return isa<memref::DeallocOp>(user) &&
+                  user->getBlock() == alloc->getBlock();
+         });
+}
+
+static bool isSmallWork(Operation *op) {
+  if (auto fusion = dyn_cast<FusionOp>(op))
+    return llvm::all_of(fusion.getOutputs(),
+                        [](Value output) { return isSmall(output); }) &&
+           llvm::all_of(fusion.getOps<linalg::GenericOp>(),
+                        [](linalg::GenericOp generic) {
+                          return generic.getNumReductionLoops() == 0 ||
+                                 isSmall(generic.getStaticLoopRanges());
+                        });
+  if (auto copy = dyn_cast<memref::CopyOp>(op))
+    return isSmall(copy.getTarget());
+  if (auto dealloc = dyn_cast<memref::DeallocOp>(op))
+    return isLocal(dealloc.getMemref().getDefiningOp<memref::AllocOp>());
+  return isLocal(dyn_cast<memref::AllocOp>(op));
+}
+
 Summary Offloader::summarize(Operation *op) {
   Summary summary;
   if (isa<memref::AtomicRMWOp, memref::LoadOp, memref::StoreOp>(op)) {
     summary.accessesMemory = true;
     summary.needsDevice = !isa<memref::LoadOp>(op);
+  } else if (isSmallWork(op)) {
+    summary.accessesMemory = summary.hasSmallWork = true;
   } else if (isa<scf::ForOp, scf::WhileOp, scf::IfOp, scf::IndexSwitchOp,
                  func::FuncOp>(op)) {
     for (Region &region : op->getRegions()) {
@@ -64,6 +112,8 @@ Summary Offloader::summarize(Operation *op) {
         summary.accessesMemory |= own.accessesMemory;
         summary.needsDevice |= own.needsDevice;
         summary.needsHost |= own.needsHost;
+        summary.hasSmallWork |=
+            own.hasSmallWork && !isa<LoopLikeOpInterface>(op);
       }
     }
     summary.needsDevice |=
@@ -93,6 +143,9 @@ void Offloader::offload(ArrayRef<Operation *> run) {
   Operation *launch = &*std::prev(builder.getInsertionPoint());
   for (Operation *op : run)
     op->moveBefore(body->getTerminator());
+
+  // In a kernel, temporaries are placed and not freed.
+  body->walk([](memref::DeallocOp dealloc) { dealloc.erase(); });
 
   OpBuilder before(launch), inside(body->getTerminator());
   SmallVector<Value> cells;
@@ -140,7 +193,7 @@ void Offloader::visit(Block &block) {
     Summary summary = summaries.at(op);
     if (!summary.needsHost && !summary.accessesMemory && !dependsOnRun(op))
       continue;
-    if (summary.needsHost ||
+    if (summary.needsHost || summary.hasSmallWork ||
         llvm::any_of(op->getResultTypes(), llvm::IsaPred<MemRefType>)) {
       flush();
       if (summary.needsDevice)
