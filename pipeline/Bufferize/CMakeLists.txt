@@ -6,6 +6,7 @@ raddle_add_library(RaddleBufferize
   Forward.cpp
   Free.cpp
   LoopBuffers.cpp
+  NarrowUpdates.cpp
   Occupancy.cpp
   PlaceBranches.cpp
   PlaceCopies.cpp

@@ -31,6 +31,10 @@ mlir::Value skipCasts(mlir::Value tensor);
 /// Reports the ops on tensors that have no place outside a fusion.
 mlir::LogicalResult checkTensorOps(mlir::func::FuncOp function);
 
+/// Has an iteration that updates a whole shared tensor update only the window
+/// that holds its writes.
+void narrowSharedUpdates(mlir::func::FuncOp function);
+
 /// Moves constant tensors to the top, leaves each undefined tensor one use,
 /// right after it, and computes a tensor that is inserted no earlier than the
 /// one that it goes into.

@@ -50,8 +50,8 @@ def ParallelizeLoopsPass : Pass<"raddle-parallelize-loops"> {
     `scf.forall` if each iteration keeps to its own elements, rows or columns,
     a `linalg.generic` if it only accumulates scalars, and a forall of atomic
     updates if it only accumulates integers into elements, as a histogram does.
-    A nest that computes one row or tile in each iteration becomes a forall if
-    those are small or many.
+    A nest that works on rows, tiles or small tensors, each iteration on its
+    own, becomes a forall unless it has few iterations and large slices.
   }];
   let dependentDialects = [
     "::mlir::arith::ArithDialect",
