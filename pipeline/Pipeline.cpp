@@ -72,7 +72,6 @@ void raddle::addStage(OpPassManager &pm, Stage stage,
     function.addPass(createInsertChecksPass());
     function.addPass(createSimplifyPass());
     function.addPass(createFoldFactsPass());
-    function.addPass(createSimplifyPass());
     function.addPass(createRelaxSoftmaxPass());
     function.addPass(createSinkLoopsPass());
     function.addPass(createWidenStencilsPass());

@@ -6,6 +6,7 @@
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "pipeline/Analysis/Combiner.h"
 #include "pipeline/Analysis/Contraction.h"
+#include "pipeline/Analysis/Estimates.h"
 #include "pipeline/Analysis/Foralls.h"
 #include "llvm/ADT/TypeSwitch.h"
 
@@ -19,7 +20,6 @@ static constexpr double kInstructionsPerSecond = 2e13;
 static constexpr double kLoadInstructions = 4;
 static constexpr double kMathInstructions = 16;
 static constexpr double kLoopTrips = 64;
-static constexpr double kDynamicExtent = 2048;
 /// How many rows, a block to each, it takes to keep memory busy.
 static constexpr double kRowsToSaturate = 64;
 
@@ -102,13 +102,6 @@ getLongLoops(AffineMap map, const Shape &loops, const Shape &tensor) {
       return std::nullopt;
   }
   return named;
-}
-
-static double estimateCount(ArrayRef<LinearForm> shape) {
-  double count = 1;
-  for (const LinearForm &extent : shape)
-    count *= extent.asConstant().value_or(kDynamicExtent);
-  return count;
 }
 
 /// Returns true if two shapes surely have as many elements.

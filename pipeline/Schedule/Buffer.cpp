@@ -11,11 +11,6 @@
 using namespace mlir;
 using namespace raddle;
 
-static Indices liftAll(IndexAlgebra &index, ArrayRef<OpFoldResult> values) {
-  return llvm::map_to_vector<4>(
-      values, [&](OpFoldResult value) { return index.lift(value); });
-}
-
 /// Describes a memref that is no view of another.
 static Buffer describeWhole(OpBuilder &builder, IndexAlgebra &index,
                             Value memref, ArrayRef<LinearForm> extents) {
@@ -30,7 +25,7 @@ static Buffer describeWhole(OpBuilder &builder, IndexAlgebra &index,
     auto layout =
         memref::ExtractStridedMetadataOp::create(builder, loc, memref);
     buffer.offset = index.lift(layout.getConstifiedMixedOffset());
-    buffer.strides = liftAll(index, layout.getConstifiedMixedStrides());
+    buffer.strides = index.liftAll(layout.getConstifiedMixedStrides());
     buffer.size = buffer.offset + 1;
     for (auto [extent, stride] : llvm::zip_equal(extents, buffer.strides))
       buffer.size += index.multiply(extent - 1, stride);
@@ -57,12 +52,11 @@ Buffer Buffer::describe(OpBuilder &builder, IndexAlgebra &index, Value memref,
   if (!view)
     return describeWhole(builder, index, memref, extents);
 
-  Buffer buffer =
-      describe(builder, index, view.getSource(),
-               liftAll(index, memref::getMixedSizes(builder, view.getLoc(),
-                                                    view.getSource())));
+  Buffer buffer = describe(builder, index, view.getSource(),
+                           index.liftAll(memref::getMixedSizes(
+                               builder, view.getLoc(), view.getSource())));
   buffer.offset =
-      buffer.getAddress(index, liftAll(index, view.getMixedOffsets()));
+      buffer.getAddress(index, index.liftAll(view.getMixedOffsets()));
   Indices strides;
   llvm::SmallBitVector dropped = view.getDroppedDims();
   for (auto [axis, step] : llvm::enumerate(view.getMixedStrides()))

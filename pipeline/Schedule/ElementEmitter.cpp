@@ -8,18 +8,12 @@
 #include "mlir/Dialect/UB/IR/UBOps.h"
 #include "mlir/IR/Matchers.h"
 #include "mlir/IR/TypeUtilities.h"
+#include "pipeline/Analysis/Estimates.h"
 #include "pipeline/Analysis/Foralls.h"
 #include "llvm/ADT/TypeSwitch.h"
 
 using namespace mlir;
 using namespace raddle;
-
-double raddle::estimateCount(ArrayRef<LinearForm> extents) {
-  double count = 1;
-  for (const LinearForm &extent : extents)
-    count *= extent.asConstant().value_or(2048);
-  return count;
-}
 
 template <typename Fn>
 static SmallVector<Point, 1> mapPoints(ArrayRef<Point> points, Fn &&fn) {
@@ -36,12 +30,9 @@ ElementEmitter::ElementEmitter(OpBuilder &builder, FusionOp fusion,
     : builder(builder), loc(fusion.getLoc()), fusion(fusion),
       index(builder, loc, assumptions), described(buffers),
       assumptions(assumptions) {
-  for (OpOperand &input : fusion.getInputsMutable()) {
-    Indices &shape =
-        extents[fusion.getBody()->getArgument(input.getOperandNumber())];
-    for (OpFoldResult extent : fusion.getMixedExtents(input))
-      shape.push_back(index.lift(extent));
-  }
+  for (OpOperand &input : fusion.getInputsMutable())
+    extents[fusion.getBody()->getArgument(input.getOperandNumber())] =
+        index.liftAll(fusion.getMixedExtents(input));
   for (Operation &op : fusion.getBody()->without_terminator()) {
     for (OpResult result : op.getResults()) {
       Indices shape = inferExtents(result);
@@ -57,18 +48,15 @@ ElementEmitter::ElementEmitter(OpBuilder &builder, FusionOp fusion,
 }
 
 Indices ElementEmitter::inferExtents(OpResult tensor) {
-  auto liftAll = [&](ArrayRef<OpFoldResult> sizes) {
-    return llvm::map_to_vector<4>(
-        sizes, [&](OpFoldResult size) { return index.lift(size); });
-  };
   return TypeSwitch<Operation *, Indices>(tensor.getOwner())
       .Case([&](linalg::GenericOp op) {
         return getExtents(op.getTiedOpOperand(tensor)->get());
       })
       .Case([&](tensor::CastOp op) { return getExtents(op.getSource()); })
-      .Case([&](tensor::EmptyOp op) { return liftAll(op.getMixedSizes()); })
+      .Case(
+          [&](tensor::EmptyOp op) { return index.liftAll(op.getMixedSizes()); })
       .Case([&](tensor::ExpandShapeOp op) {
-        return liftAll(op.getMixedOutputShape());
+        return index.liftAll(op.getMixedOutputShape());
       })
       .Case([&](tensor::CollapseShapeOp op) {
         Indices shape;

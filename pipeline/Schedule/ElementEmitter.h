@@ -132,9 +132,6 @@ private:
   Traffic traffic;
 };
 
-/// Guesses how many elements a shape has, for choosing between schedules.
-double estimateCount(llvm::ArrayRef<LinearForm> extents);
-
 } // namespace raddle
 
 #endif // RADDLE_PIPELINE_SCHEDULE_ELEMENTEMITTER_H

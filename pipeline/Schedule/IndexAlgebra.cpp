@@ -92,6 +92,11 @@ LinearForm IndexAlgebra::lift(const LinearForm &form) {
   return form.substitute([&](Value atom) { return liftAtom(atom); });
 }
 
+Indices IndexAlgebra::liftAll(ArrayRef<OpFoldResult> indices) {
+  return llvm::map_to_vector<4>(
+      indices, [&](OpFoldResult index) { return lift(index); });
+}
+
 LinearForm IndexAlgebra::liftAtom(Value atom) {
   if (auto found = exact.find(atom); found != exact.end())
     return found->second;

@@ -63,6 +63,7 @@ public:
   /// wherever its true value is in range.
   LinearForm lift(mlir::OpFoldResult index);
   LinearForm lift(const LinearForm &form);
+  Indices liftAll(llvm::ArrayRef<mlir::OpFoldResult> indices);
 
   /// Makes an atom of a value that is not negative.
   LinearForm declare(mlir::Value value, std::optional<int64_t> max = {},

@@ -16,6 +16,7 @@
 
 #include "dialects/GpuTarget.h"
 #include "mlir/IR/TypeUtilities.h"
+#include "pipeline/Analysis/Estimates.h"
 #include "pipeline/Analysis/Foralls.h"
 #include "pipeline/Schedule/FlowBuilder.h"
 #include "pipeline/Schedule/Schedules.h"

@@ -20,6 +20,7 @@
 #include "mlir/Dialect/LLVMIR/NVVMDialect.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "pipeline/Analysis/Combiner.h"
+#include "pipeline/Analysis/Estimates.h"
 #include "pipeline/Analysis/Foralls.h"
 #include "pipeline/Schedule/FlowBuilder.h"
 #include "pipeline/Schedule/Multiplier.h"

@@ -19,6 +19,7 @@
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/IR/TypeUtilities.h"
 #include "pipeline/Analysis/Combiner.h"
+#include "pipeline/Analysis/Estimates.h"
 #include "pipeline/Schedule/FlowBuilder.h"
 #include "pipeline/Schedule/RowLayout.h"
 #include "pipeline/Schedule/Schedules.h"

@@ -3,7 +3,7 @@
 #include "pipeline/Schedule/RowLayout.h"
 
 #include "dialects/GpuTarget.h"
-#include "pipeline/Schedule/ElementEmitter.h"
+#include "pipeline/Analysis/Estimates.h"
 
 using namespace mlir;
 using namespace raddle;

@@ -67,9 +67,7 @@ FusionScheduler::FusionScheduler(FusionOp fusion)
   for (OpOperand &operand : fusion->getOpOperands()) {
     if (!isa<MemRefType>(operand.get().getType()))
       continue;
-    Indices extents;
-    for (OpFoldResult extent : fusion.getMixedExtents(operand))
-      extents.push_back(index.lift(extent));
+    Indices extents = index.liftAll(fusion.getMixedExtents(operand));
     buffers.push_back(Buffer::describe(builder, index, operand.get(), extents));
   }
   for (auto op : fusion.getOps<linalg::GenericOp>())
@@ -83,13 +81,9 @@ void FusionScheduler::countCopy() {
                    llvm::IsaPred<linalg::GenericOp, tensor::PadOp>))
     return;
   LinearForm bytes = 0;
-  for (OpOperand &output : fusion.getOutputsMutable()) {
-    Indices extents;
-    for (OpFoldResult extent : fusion.getMixedExtents(output))
-      extents.push_back(index.lift(extent));
-    bytes += index.product(extents) *
-             getElementBytes(getElementTypeOrSelf(output.get()));
-  }
+  for (OpOperand &output : fusion.getOutputsMutable())
+    bytes += index.product(index.liftAll(fusion.getMixedExtents(output))) *
+             getElementBytes(output.get().getType());
   CountCopyOp::create(builder, loc, index.toIndex(bytes));
 }
 
