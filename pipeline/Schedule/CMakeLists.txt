@@ -2,6 +2,7 @@ raddle_add_passes(Schedule)
 raddle_add_library(RaddleSchedule
   AssignMapping.cpp
   Buffer.cpp
+  Candidates.cpp
   ElementEmitter.cpp
   FlowBuilder.cpp
   ForallNests.cpp
@@ -17,4 +18,5 @@ raddle_add_library(RaddleSchedule
   ScheduleFusions.cpp
   Team.cpp
   TensorCoreMultiplier.cpp
+  TuningRecord.cpp
   LINK RaddleAnalysis RaddleDialect RaddleSimplify)

@@ -4,11 +4,14 @@
 #define RADDLE_PIPELINE_SCHEDULE_PASSES_H
 
 #include "mlir/Pass/Pass.h"
+#include "pipeline/Schedule/TuningRecord.h"
 
 namespace raddle {
 
 #define GEN_PASS_DECL
 #include "pipeline/Schedule/Passes.h.inc"
+
+std::unique_ptr<mlir::Pass> createScheduleFusionsPass(Tuning tuning);
 
 } // namespace raddle
 

@@ -20,6 +20,7 @@
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
 #include "mlir/IR/TypeUtilities.h"
 #include "pipeline/Analysis/Foralls.h"
+#include "pipeline/Schedule/Candidates.h"
 #include "pipeline/Schedule/Passes.h"
 #include "pipeline/Schedule/Schedules.h"
 
@@ -196,15 +197,23 @@ static LogicalResult checkSchedulable(FusionOp fusion) {
 namespace {
 struct ScheduleFusions
     : raddle::impl::ScheduleFusionsPassBase<ScheduleFusions> {
+  explicit ScheduleFusions(Tuning tuning = {}) : tuning(std::move(tuning)) {}
+
   void runOnOperation() override {
     SmallVector<FusionOp> fusions;
     getOperation()->walk([&](FusionOp fusion) { fusions.push_back(fusion); });
     if (!llvm::all_of(llvm::map_range(fusions, checkSchedulable), succeeded))
       return signalPassFailure();
     for (FusionOp fusion : fusions) {
-      FusionScheduler(fusion).run();
+      scheduleAsTuned(fusion, tuning, [&] { FusionScheduler(fusion).run(); });
       fusion.erase();
     }
   }
+
+  Tuning tuning;
 };
 } // namespace
+
+std::unique_ptr<Pass> raddle::createScheduleFusionsPass(Tuning tuning) {
+  return std::make_unique<ScheduleFusions>(std::move(tuning));
+}
