@@ -6,8 +6,7 @@
 #include "mlir/IR/BuiltinOps.h"
 #include "mlir/IR/DialectRegistry.h"
 #include "mlir/Pass/PassManager.h"
-
-#include <string>
+#include "pipeline/Options.h"
 
 namespace raddle {
 
@@ -23,13 +22,6 @@ enum class Stage {
   Schedule,
   Map,
   Target
-};
-
-struct CompileOptions {
-  /// The name of a GpuTarget.
-  std::string arch = "sm_90";
-  /// The function to compile; if empty, `main` or the only public one.
-  std::string entry;
 };
 
 /// Adds every dialect and interface model that some stage reads or writes.

@@ -77,13 +77,20 @@ int Command::main() {
   return succeeded(execute(session)) ? 0 : 1;
 }
 
-CompileOptions Command::getCompileOptions() const {
+CompileOptions Command::getGivenOptions() const {
   CompileOptions options;
-  options.entry = entry;
-  if (!arch.empty())
-    options.arch = arch;
-  else if (std::optional<Device> gpu = Device::findGpu())
-    options.arch = gpu->getArch();
+#define RADDLE_OPTION(Type, field, flag, initial, valueName, help)             \
+  if (field.getNumOccurrences())                                               \
+    options.field = field.getValue();
+#include "pipeline/Options.def"
+  return options;
+}
+
+CompileOptions Command::getCompileOptions() const {
+  CompileOptions options = getGivenOptions();
+  if (arch.empty())
+    if (std::optional<Device> gpu = Device::findGpu())
+      options.arch = gpu->getArch();
   return options;
 }
 

@@ -61,17 +61,20 @@ protected:
   virtual std::string findMisuse() const { return ""; }
   virtual mlir::LogicalResult execute(Session &session) = 0;
 
-  /// Without --arch, the options are for the GPU that is present.
+  /// The flags of Options.def, with the default for each that was not given.
+  CompileOptions getGivenOptions() const;
+  /// The same, but without --arch they are for the GPU that is present.
   CompileOptions getCompileOptions() const;
+
+  template <typename T>
+  using Flag = cl::opt<std::conditional_t<std::is_class_v<T>, std::string, T>>;
 
   cl::opt<std::string> path{cl::Positional, cl::Required, cl::sub(*this),
                             cl::desc("PROGRAM")};
-  cl::opt<std::string> entry{
-      "entry", cl::sub(*this), cl::value_desc("NAME"),
-      cl::desc("The function to take (default: main, or the only public one)")};
-  cl::opt<std::string> arch{
-      "arch", cl::sub(*this), cl::value_desc("sm_80|sm_90"),
-      cl::desc("The GPU to compile for (default: the one present, or sm_90)")};
+#define RADDLE_OPTION(Type, field, flag, initial, valueName, help)             \
+  Flag<Type> field{flag, cl::sub(*this), cl::value_desc(valueName),            \
+                   cl::desc(help)};
+#include "pipeline/Options.def"
 };
 
 /// Runs every stage on `module`, and makes its artifact.

@@ -105,11 +105,8 @@ private:
     if (place == Place::Reference)
       return checkSignature(ready.function);
 
-    CompileOptions options;
-    options.entry = entry;
-    if (!arch.empty())
-      options.arch = arch;
-    else if (ready.device)
+    CompileOptions options = getGivenOptions();
+    if (arch.empty() && ready.device)
       options.arch = ready.device->getArch();
     FailureOr<Artifact> artifact = compile(*module, options);
     if (failed(artifact))
