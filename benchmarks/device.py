@@ -8,10 +8,12 @@ from ctypes import byref, c_char_p, c_float, c_int, c_int64, c_size_t, c_uint64,
 from pathlib import Path
 
 import numpy as np
-from cases import Array
+from case import BF16, Array
+from numpy.typing import DTypeLike
 
 # From runtime/raddle.h.
-ELEMENT_TYPES = {"float16": 10, "float32": 12}
+ELEMENT_TYPES = {"bool": 1, "int8": 2, "int32": 4, "int64": 5, "float16": 10, "float32": 12}
+ELEMENT_TYPES[BF16.name] = 11
 SCALAR = -1
 MAX_RANK = 16
 LOAD_CUBIN_ONLY = 1
@@ -82,32 +84,32 @@ class Device:
         while self.allocations:
             self.call("raddleFree", self.handle, self.allocations.pop(), None)
 
-    def upload(self, array: Array) -> Value:
-        """An array of rank 0 becomes a scalar."""
+    def upload(self, array: Array | np.generic) -> Value:
+        """A NumPy scalar stays a scalar."""
         element = ELEMENT_TYPES[array.dtype.name]
-        if array.ndim == 0:
+        if isinstance(array, np.generic):
             return Value(element, SCALAR, int.from_bytes(array.tobytes(), "little"))
         value = Value(element, array.ndim, self.allocate(array.nbytes), array.shape)
         to, source = c_void_p(value.data), c_void_p(array.ctypes.data)
         self.call("raddleCopyToDevice", self.handle, to, source, c_size_t(array.nbytes), None)
         return value
 
-    def download(self, value: Value, dtype: type) -> Array:
+    def download(self, value: Value, dtype: DTypeLike) -> Array:
         array: Array = np.empty(value.shape[: value.rank], dtype)
         to, source = c_void_p(array.ctypes.data), c_void_p(value.data)
         self.call("raddleCopyToHost", self.handle, to, source, c_size_t(array.nbytes), None)
         return array
 
     def bind(
-        self, path: Path, arguments: Sequence[Value], result: Value, cubin_only: bool
+        self, path: Path, arguments: Sequence[Value], results: Sequence[Value], cubin_only: bool
     ) -> Callable[[], None]:
-        """Loads an artifact. Returns a function that queues one call, into `result`."""
+        """Loads an artifact. Returns a function that queues one call, into `results`."""
         artifact, program = c_void_p(), c_void_p()
         self.call("raddleArtifactOpen", bytes(path), byref(artifact))
         flags = LOAD_CUBIN_ONLY if cubin_only else 0
         self.call("raddleProgramLoad", self.handle, artifact, flags, byref(program))
-        inputs = (Value * len(arguments))(*arguments)
-        words = program, c_size_t(0), inputs, c_size_t(len(inputs)), byref(result), c_size_t(1)
+        inputs, outputs = ((Value * len(values))(*values) for values in (arguments, results))
+        words = program, c_size_t(0), inputs, c_size_t(len(inputs)), outputs, c_size_t(len(outputs))
         return lambda: self.call("raddleCall", *words, None)
 
     def make_copy(self, size: int) -> Callable[[], None]:

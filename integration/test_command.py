@@ -22,7 +22,7 @@ TWO_OUTPUTS = ["--output", "y.npy", "--output", "rows.npy"]
 RUNTIME_KEYS = {"launches", "threads", "host_syncs", "transfer_bytes", "copy_bytes", "temp_bytes"}
 SIMULATOR_KEYS = {
     *("footprint_bytes", "coalescing", "access_bytes", "bank_conflicts"),
-    *("mma_flops", "wgmma_flops", "tma_bytes", "warp_instructions"),
+    *("mma_flops", "wgmma_flops", "tma_bytes", "warp_instructions", "sector_bytes"),
 }
 
 without_gpu = pytest.mark.skipif(has_gpu(), reason="there is a GPU")

@@ -39,6 +39,7 @@ typedef struct RaddleSimCounters {
   uint64_t wgmmaFlops;
   uint64_t tmaBytes;
   uint64_t warpInstructions;
+  uint64_t sectorBytes;
 } RaddleSimCounters;
 
 /// Poses as "sm_80", "sm_86" or "sm_90" from now on. Returns 0, or 1 for any

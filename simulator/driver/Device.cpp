@@ -330,6 +330,7 @@ void raddleSimReadCounters(RaddleSimCounters *counters) {
     output(counters) = device.counters;
     counters->mappedBytes = tally.mappedBytes;
     counters->footprintBytes = tally.sectors * kSectorBytes;
+    counters->sectorBytes = tally.touchedSectors * kSectorBytes;
     counters->coalescing =
         ratio(tally.askedBytes, tally.touchedSectors * kSectorBytes, 1);
     counters->accessBytes = ratio(tally.weightedWidths, tally.movedBytes, 0);

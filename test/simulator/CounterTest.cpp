@@ -73,6 +73,7 @@ TEST(Counter, Coalescing) {
   const std::string load = "ld.global.u32 %r1, [%d0];";
   EXPECT_EQ(count(strided(4) + load).coalescing, 1);
   EXPECT_EQ(count(strided(8) + load).coalescing, 0.5);
+  EXPECT_EQ(count(strided(8) + load + load).sectorBytes, 2U * 32 * 8);
   EXPECT_EQ(count(strided(128) + load).coalescing, 0.125);
   EXPECT_EQ(count(strided(0) + load).coalescing, 0.125);
   EXPECT_EQ(count("ld.global.u32 %r1, [mine+4];").coalescing, 0.8);

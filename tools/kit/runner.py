@@ -80,6 +80,12 @@ class Kit:
                 jobs.append(Job(f"examples/{example.stem}", [self.raddle, *words]))
         return jobs
 
+    def other_benchmarks(self) -> list[str]:
+        command = [sys.executable, "benchmarks/run.py", "--list"]
+        names = subprocess.check_output(command, cwd=KIT, text=True).split()
+        chosen = [name for name in names if any(text in name for text in self.only or [""])]
+        return [name for name in chosen if name not in FIRST_TIMINGS]
+
     def timings(self, names: list[str], arch: str) -> list[Job]:
         """A process for each, since a fault in a kernel ruins its process's context."""
         words = ["--build", self.build, "--device", "rehearsal" if self.rehearsal else "cuda"]
@@ -118,18 +124,20 @@ class Part:
     timed: bool = False
 
 
+FIRST_TIMINGS = ["saxpy", "matmul"]
+
 #: The most telling first.
 PARTS = {
     "first": Part(
         "the examples against the reference; saxpy and an 8192^3 f16 product, timed",
-        lambda kit, arch: kit.examples(arch) + kit.timings(["saxpy", "matmul"], arch),
+        lambda kit, arch: kit.examples(arch) + kit.timings(FIRST_TIMINGS, arch),
         timed=True,
     ),
     "acceptance": Part("the acceptance programs, for this GPU", Kit.acceptance),
     "conformance": Part("the kernels that the simulator is held to", Kit.conformance),
     "timings": Part(
         "the other benchmarks",
-        lambda kit, arch: kit.timings(["matmul_dynamic", "mlp", "softmax", "transpose"], arch),
+        lambda kit, arch: kit.timings(kit.other_benchmarks(), arch),
         timed=True,
     ),
     "sm_80": Part(

@@ -145,6 +145,7 @@ static llvm::json::Object toJson(const RaddleStatistics &statistics) {
 static void addCounters(llvm::json::Object &json,
                         const RaddleSimCounters &counters) {
   json["footprint_bytes"] = counters.footprintBytes;
+  json["sector_bytes"] = counters.sectorBytes;
   json["coalescing"] = counters.coalescing;
   json["access_bytes"] = counters.accessBytes;
   json["bank_conflicts"] = counters.bankConflicts;
