@@ -10,6 +10,7 @@ raddle_add_library(RaddleAnalysis
   ElementAnalysis.cpp
   ElementFlow.cpp
   Facts.cpp
+  FewRowProduct.cpp
   FlowGraph.cpp
   GraphOrder.cpp
   Foralls.cpp

@@ -34,7 +34,7 @@ static Operation *getProduct(linalg::GenericOp op) {
                                                                 : nullptr;
 }
 
-std::optional<Contraction> Contraction::match(linalg::GenericOp op) {
+std::optional<Contraction> Contraction::matchAnySize(linalg::GenericOp op) {
   if (op.getNumDpsInits() != 1 || op.getNumReductionLoops() == 0 ||
       !isMemoryEffectFree(op))
     return std::nullopt;
@@ -75,7 +75,11 @@ std::optional<Contraction> Contraction::match(linalg::GenericOp op) {
     std::swap(result.lhs, result.rhs);
     std::swap(result.lhsFactor, result.rhsFactor);
   }
+  return result;
+}
 
+std::optional<Contraction> Contraction::match(linalg::GenericOp op) {
+  std::optional<Contraction> result = matchAnySize(op);
   SmallVector<int64_t> ranges = op.getStaticLoopRanges();
   auto isLong = [&](ArrayRef<unsigned> loops) {
     int64_t size = 1;
@@ -83,7 +87,7 @@ std::optional<Contraction> Contraction::match(linalg::GenericOp op) {
       size *= ShapedType::isDynamic(ranges[loop]) ? kMinSide : ranges[loop];
     return size >= kMinSide;
   };
-  if (!isLong(result.m) || !isLong(result.n) || !isLong(result.k))
+  if (!result || !isLong(result->m) || !isLong(result->n) || !isLong(result->k))
     return std::nullopt;
   return result;
 }

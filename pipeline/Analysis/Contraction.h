@@ -16,6 +16,8 @@ struct Contraction {
   /// Recognizes a contraction that reuses each operand's elements often enough
   /// to be worth tiling. A matrix-vector product is better off as a reduction.
   static std::optional<Contraction> match(mlir::linalg::GenericOp op);
+  /// Recognizes one however short its sides are.
+  static std::optional<Contraction> matchAnySize(mlir::linalg::GenericOp op);
 
   mlir::linalg::GenericOp op;
   /// The output's last axis, which is contiguous, belongs to `rhs` if to
