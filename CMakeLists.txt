@@ -27,7 +27,7 @@ add_subdirectory(simulator)
 add_subdirectory(tools/raddle)
 add_subdirectory(tools/raddle-opt)
 add_subdirectory(tools/tidy)
-include(StaticLLVM)
+include(Bundle)
 
 if(RADDLE_BUILD_TESTS)
   enable_testing()

@@ -10,6 +10,7 @@ add_subdirectory(Map)
 add_subdirectory(Target)
 
 raddle_add_library(RaddlePipeline
+  Compiler.cpp
   Pipeline.cpp
   LINK RaddleInput RaddleStructurize RaddleCheck RaddleFuse RaddleBufferize RaddleSchedule
        RaddleMap RaddleTarget)

@@ -1,7 +1,8 @@
 //===- Abi.h - What an artifact and the runtime agree on --------*- C++ -*-===//
 //
 // The one header that the compiler and the runtime share. An artifact is a
-// shared library with a `Note` and one exported symbol, a `Description`.
+// shared library with a `Note` and one exported symbol, a `Description`. The
+// data of its constants follows the library in the same file.
 //
 // Released artifacts must load for ever, so nothing here changes its meaning.
 // There are two ways to grow. An artifact imports functions by name, so a new
@@ -147,6 +148,13 @@ struct Kernel {
   uint64_t hasChecks;
 };
 
+/// Bytes to upload. Variants that have the same constant share its data.
+struct Constant {
+  uint64_t size;
+  /// From the start of the file's data.
+  uint64_t offset;
+};
+
 /// The program as compiled for one architecture.
 struct Variant {
   /// A compute capability, such as 80.
@@ -159,6 +167,7 @@ struct Variant {
   List<const char> sites;
   /// The code of each entry.
   const EntryCode *code;
+  List<const Constant> constants;
 };
 
 /// The runtime fills in `address` before any of the artifact's code runs.
@@ -170,8 +179,9 @@ struct Import {
 struct Description {
   List<Import> imports;
   List<const RaddleEntry> entries;
-  List<const Bytes> constants;
   List<const Variant> variants;
+  /// So many bytes at the end of the file are the constants' data.
+  uint64_t dataBytes;
 };
 
 } // namespace raddle::abi

@@ -96,7 +96,7 @@ Error Artifact::open(std::string_view bytes) {
     return checkNote(bytes);
   if (Error error = copy(bytes))
     return error;
-  if (Error error = withContents(file, checkNote))
+  if (Error error = checkNote(contents))
     return error;
   return load();
 }
@@ -105,17 +105,20 @@ Error Artifact::copy(std::string_view bytes) {
   file = memfd_create("raddle-artifact", MFD_CLOEXEC);
   if (file < 0)
     return systemError("copy the artifact");
-  while (!bytes.empty()) {
-    ssize_t written = write(file, bytes.data(), bytes.size());
+  for (std::string_view rest = bytes; !rest.empty();) {
+    ssize_t written = write(file, rest.data(), rest.size());
     if (written < 0)
       return systemError("copy the artifact");
-    bytes.remove_prefix(written);
+    rest.remove_prefix(written);
   }
+  void *data = mmap(nullptr, bytes.size(), PROT_READ, MAP_SHARED, file, 0);
+  if (data == MAP_FAILED)
+    return systemError("copy the artifact");
+  contents = {static_cast<char *>(data), bytes.size()};
   return {};
 }
 
 Error Artifact::load() {
-
   std::string path = concat("/proc/self/fd/", file);
   // Other code may have loaded a library by this path, and closed its file.
   while (void *stale = dlopen(path.c_str(), RTLD_LAZY | RTLD_NOLOAD)) {
@@ -140,6 +143,8 @@ Error Artifact::load() {
 Artifact::~Artifact() {
   if (library)
     dlclose(library);
+  if (!contents.empty())
+    munmap(const_cast<char *>(contents.data()), contents.size());
   if (file >= 0)
     close(file);
 }
@@ -181,6 +186,16 @@ void raddleArtifactRelease(RaddleArtifact *artifact) { delete artifact; }
 int raddleArtifactArch(const RaddleArtifact *artifact) {
   const auto &variants = (*artifact)->description->variants;
   return std::ranges::min(variants.all(), {}, &abi::Variant::arch)->arch;
+}
+
+int raddleArtifactArchAt(const RaddleArtifact *artifact, size_t index) {
+  const auto &variants = (*artifact)->description->variants;
+  return index < variants.size ? variants[index].arch : 0;
+}
+
+const void *raddleArtifactBytes(const RaddleArtifact *artifact, size_t *size) {
+  *size = (*artifact)->contents.size();
+  return (*artifact)->contents.data();
 }
 
 size_t raddleArtifactNumEntries(const RaddleArtifact *artifact) {

@@ -17,7 +17,13 @@ public:
 
   Error open(std::string_view bytes);
 
+  const char *getData(const abi::Constant &constant) const {
+    return contents.end() - description->dataBytes + constant.offset;
+  }
+
   const abi::Description *description = nullptr;
+  /// The copy, mapped.
+  std::string_view contents;
 
 private:
   Error copy(std::string_view bytes);

@@ -169,3 +169,22 @@ RaddleError *raddleWait(RaddleDevice *device, RaddleStream stream) {
     return device.wait(stream);
   });
 }
+
+RaddleError *raddleOrderStreams(RaddleDevice *device, RaddleStream earlier,
+                                RaddleStream later) {
+  if (earlier == later)
+    return nullptr;
+  const Driver &driver = (*device)->driver;
+  auto order = [&] {
+    CUevent event = nullptr;
+    CUresult result = driver.cuEventCreate(&event, CU_EVENT_DISABLE_TIMING);
+    if (result == CUDA_SUCCESS) {
+      result = driver.cuEventRecord(event, earlier);
+      if (result == CUDA_SUCCESS)
+        result = driver.cuStreamWaitEvent(later, event, 0);
+      driver.cuEventDestroy(event);
+    }
+    return driver.check(result, "make one stream wait for another");
+  };
+  return (*device)->withContext(order).release();
+}

@@ -19,6 +19,9 @@
   X(cuDeviceGetName)                                                           \
   X(cuDevicePrimaryCtxRelease)                                                 \
   X(cuDevicePrimaryCtxRetain)                                                  \
+  X(cuEventCreate)                                                             \
+  X(cuEventDestroy)                                                            \
+  X(cuEventRecord)                                                             \
   X(cuFuncSetAttribute)                                                        \
   X(cuGetErrorName)                                                            \
   X(cuInit)                                                                    \
@@ -36,7 +39,8 @@
   X(cuModuleUnload)                                                            \
   X(cuStreamGetId)                                                             \
   X(cuStreamIsCapturing)                                                       \
-  X(cuStreamSynchronize)
+  X(cuStreamSynchronize)                                                       \
+  X(cuStreamWaitEvent)
 
 namespace raddle::runtime {
 

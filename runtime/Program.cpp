@@ -95,7 +95,7 @@ Error Program::findFunctions() {
 
 Error Program::uploadConstants() {
   const Driver &driver = device->driver;
-  for (const abi::Bytes *constant : artifact->description->constants.all()) {
+  for (const abi::Constant *constant : variant->constants.all()) {
     CUdeviceptr address = 0;
     if (Error error = driver.check(
             driver.cuMemAlloc(&address, std::max<uint64_t>(constant->size, 1)),
@@ -104,10 +104,10 @@ Error Program::uploadConstants() {
     constants.push_back(address);
     if (!constant->size)
       continue;
-    if (Error error =
-            driver.check(driver.cuMemcpyHtoDAsync(address, constant->data,
-                                                  constant->size, nullptr),
-                         "upload a constant"))
+    if (Error error = driver.check(
+            driver.cuMemcpyHtoDAsync(address, artifact->getData(*constant),
+                                     constant->size, nullptr),
+            "upload a constant"))
       return error;
   }
   if (constants.empty())
@@ -169,6 +169,10 @@ RaddleError *raddleProgramLoad(RaddleDevice *device, RaddleArtifact *artifact,
   Error error = loaded->load(flags);
   *program = error ? nullptr : loaded.release();
   return error.release();
+}
+
+int raddleProgramArch(const RaddleProgram *program) {
+  return program->variant->arch;
 }
 
 void raddleProgramRelease(RaddleProgram *program) { delete program; }

@@ -90,6 +90,11 @@ RaddleError *raddleCopyToHost(RaddleDevice *device, void *to, const void *from,
 /// Waits for `stream`, and reports a check that failed in a kernel there.
 RaddleError *raddleWait(RaddleDevice *device, RaddleStream stream);
 
+/// Makes what is queued on `later` from now on wait for what is on `earlier`
+/// now. The host does not wait.
+RaddleError *raddleOrderStreams(RaddleDevice *device, RaddleStream earlier,
+                                RaddleStream later);
+
 //===----------------------------------------------------------------------===//
 // Types and values
 //===----------------------------------------------------------------------===//
@@ -185,6 +190,12 @@ void raddleArtifactRelease(RaddleArtifact *artifact);
 /// The oldest GPU that it runs on, numbered as by raddleDeviceArch.
 int raddleArtifactArch(const RaddleArtifact *artifact);
 
+/// Each architecture that it was compiled for, and then 0.
+int raddleArtifactArchAt(const RaddleArtifact *artifact, size_t index);
+
+/// The whole file. Valid while the artifact is.
+const void *raddleArtifactBytes(const RaddleArtifact *artifact, size_t *size);
+
 size_t raddleArtifactNumEntries(const RaddleArtifact *artifact);
 
 /// Null if there is no such entry. Valid while the artifact or a program that
@@ -207,6 +218,9 @@ enum {
 
 RaddleError *raddleProgramLoad(RaddleDevice *device, RaddleArtifact *artifact,
                                uint32_t flags, RaddleProgram **program);
+
+/// Which of the artifact's architectures was loaded: the latest that fits.
+int raddleProgramArch(const RaddleProgram *program);
 
 /// Waits for the device first.
 void raddleProgramRelease(RaddleProgram *program);

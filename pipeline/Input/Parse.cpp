@@ -35,27 +35,47 @@ static const char *findExcessNesting(StringRef text) {
   return nullptr;
 }
 
+static InFlightDiagnostic refuse(MLIRContext &context, StringRef path) {
+  return emitError(UnknownLoc::get(&context)) << "cannot read " << path << ": ";
+}
+
+/// The bytecode reader wants its buffer as aligned as any resource in it.
+static std::unique_ptr<llvm::MemoryBuffer>
+alignToPage(std::unique_ptr<llvm::MemoryBuffer> buffer) {
+  llvm::Align page(4096);
+  if (isAddrAligned(page, buffer->getBufferStart()))
+    return buffer;
+  auto copy = llvm::WritableMemoryBuffer::getNewUninitMemBuffer(
+      buffer->getBufferSize(), buffer->getBufferIdentifier(), page);
+  llvm::copy(buffer->getBuffer(), copy->getBufferStart());
+  return copy;
+}
+
 OwningOpRef<ModuleOp> raddle::parseProgram(StringRef path,
                                            llvm::SourceMgr &sources,
                                            MLIRContext &context) {
-  auto refuse = [&] {
-    return emitError(UnknownLoc::get(&context))
-           << "cannot read " << path << ": ";
-  };
   auto file = llvm::MemoryBuffer::getFile(path);
   if (!file) {
-    refuse() << file.getError().message();
+    refuse(context, path) << file.getError().message();
     return nullptr;
   }
-  std::unique_ptr<llvm::MemoryBuffer> buffer = std::move(*file);
+  return parseProgram(std::move(*file), sources, context);
+}
 
+OwningOpRef<ModuleOp>
+raddle::parseProgram(std::unique_ptr<llvm::MemoryBuffer> buffer,
+                     llvm::SourceMgr &sources, MLIRContext &context) {
+  std::string path(buffer->getBufferIdentifier());
   const char *tooDeep = nullptr;
-  if (!isBytecode(*buffer)) {
+  if (isBytecode(*buffer)) {
+    buffer = alignToPage(std::move(buffer));
+  } else {
     StringRef text = buffer->getBuffer();
     if (llvm::hasUTF16ByteOrderMark({text.data(), text.size()}) ||
         text.take_front(4).contains('\0')) {
-      refuse() << "it is UTF-16, UTF-32 or binary data; save the program as "
-                  "UTF-8 text or as MLIR bytecode";
+      refuse(context, path)
+          << "it is UTF-16, UTF-32 or binary data; save the program as "
+             "UTF-8 text or as MLIR bytecode";
       return nullptr;
     }
     if (text.consume_front("\xEF\xBB\xBF"))

@@ -16,6 +16,11 @@ mlir::OwningOpRef<mlir::ModuleOp> parseProgram(llvm::StringRef path,
                                                llvm::SourceMgr &sources,
                                                mlir::MLIRContext &context);
 
+/// The same for a program in memory, which ends in a null byte.
+mlir::OwningOpRef<mlir::ModuleOp>
+parseProgram(std::unique_ptr<llvm::MemoryBuffer> buffer,
+             llvm::SourceMgr &sources, mlir::MLIRContext &context);
+
 } // namespace raddle
 
 #endif // RADDLE_PIPELINE_INPUT_PARSE_H

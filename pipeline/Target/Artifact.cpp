@@ -2,9 +2,10 @@
 //
 // 1. Each group of kernels goes through LLVM to PTX, and through ptxas.
 // 2. The host code goes through LLVM to an object file.
-// 3. A second object describes the program, holds its kernels and constants,
-//    and defines whatever the first one left undefined as an import.
-// 4. lld links the two.
+//    These two steps are taken for each architecture.
+// 3. One more object describes the program, holds its kernels, and defines
+//    whatever host code left undefined as an import.
+// 4. lld links the objects, and the constants' data is appended.
 //
 // The groups are compiled in parallel. Only the calling thread touches MLIR,
 // whose context may have threading turned off.
@@ -23,6 +24,7 @@
 #include "pipeline/Target/Backend.h"
 #include "pipeline/Target/Description.h"
 #include "pipeline/Target/Support.h"
+#include "llvm/ADT/StringSet.h"
 #include "llvm/Support/ScopedPrinter.h"
 #include "llvm/Support/ThreadPool.h"
 
@@ -40,11 +42,11 @@ struct Unit {
 /// What the emitters have in common.
 class Emitter {
 public:
-  explicit Emitter(ModuleOp module);
+  Emitter(ModuleOp module, const CompileOptions &options);
 
   FailureOr<std::string> emitLlvm();
   FailureOr<std::string> emitPtx();
-  FailureOr<Artifact> emitArtifact();
+  FailureOr<Variant> emitVariant();
 
 private:
   /// Each returns null after a diagnostic.
@@ -52,38 +54,37 @@ private:
   std::unique_ptr<Unit> translateHost() { return translate(module, "host"); }
   static std::unique_ptr<Unit> translate(ModuleOp part, StringRef name);
 
-  /// Compiles the groups, and meanwhile the host code, which it returns.
-  FailureOr<std::string> compileAll(MutableArrayRef<KernelGroup> groups);
-
-  /// What goes wrong here is no fault of any line of the program.
-  InFlightDiagnostic fail(StringRef message) {
-    return emitError(UnknownLoc::get(module.getContext()), message);
-  }
-
-  template <typename T>
-  FailureOr<T> check(llvm::Expected<T> result) {
-    if (!result)
-      return fail(llvm::toString(result.takeError()));
-    return std::move(*result);
-  }
+  /// Compiles the groups, and meanwhile the host code.
+  LogicalResult compileAll(Variant &variant);
 
   ModuleOp module;
+  MLIRContext *context;
   StringRef chip;
+  Toolkit toolkit;
   SmallVector<LLVM::LLVMFuncOp> kernels;
   /// What kernels refer to: libdevice's functions and the shared memory.
   SmallVector<Operation *> declarations;
 };
 } // namespace
 
-Emitter::Emitter(ModuleOp module)
-    : module(module), chip(GpuTarget::of(module).chip) {
+/// What goes wrong here is no fault of any line of the program.
+template <typename T>
+static FailureOr<T> check(MLIRContext *context, llvm::Expected<T> result) {
+  if (!result)
+    return emitError(UnknownLoc::get(context), toString(result.takeError()));
+  return std::move(*result);
+}
+
+Emitter::Emitter(ModuleOp module, const CompileOptions &options)
+    : module(module), context(module.getContext()),
+      chip(GpuTarget::of(module).chip), toolkit(findToolkit(options)) {
   assert(module->hasAttr(kEntryAttrName) && "raddle-target has not run");
   DialectRegistry registry;
   registerBuiltinDialectTranslation(registry);
   registerGPUDialectTranslation(registry);
   registerLLVMDialectTranslation(registry);
   registerNVVMDialectTranslation(registry);
-  module.getContext()->appendDialectRegistry(registry);
+  context->appendDialectRegistry(registry);
 
   for (auto device : module.getOps<gpu::GPUModuleOp>()) {
     for (Operation &op : *device.getBody()) {
@@ -104,8 +105,7 @@ std::unique_ptr<Unit> Emitter::translate(ModuleOp part, StringRef name) {
 
 std::unique_ptr<Unit>
 Emitter::translateKernels(ArrayRef<LLVM::LLVMFuncOp> some) {
-  OwningOpRef<ModuleOp> part =
-      ModuleOp::create(UnknownLoc::get(module.getContext()));
+  OwningOpRef<ModuleOp> part = ModuleOp::create(UnknownLoc::get(context));
   for (Operation *declaration : declarations)
     part->push_back(declaration->clone());
   for (LLVM::LLVMFuncOp kernel : some)
@@ -116,13 +116,15 @@ Emitter::translateKernels(ArrayRef<LLVM::LLVMFuncOp> some) {
 FailureOr<std::string> Emitter::emitLlvm() {
   std::unique_ptr<Unit> device = translateKernels(kernels);
   std::unique_ptr<Unit> host = translateHost();
-  if (!device || !host || failed(check(optimizeKernels(*device->code, chip))))
+  if (!device || !host ||
+      failed(check(context, optimizeKernels(*device->code, chip, toolkit))))
     return failure();
   return llvm::to_string(*device->code) + "\n" + llvm::to_string(*host->code);
 }
 
-static llvm::Expected<std::string> compileToPtx(Unit &unit, StringRef chip) {
-  auto machine = optimizeKernels(*unit.code, chip);
+static llvm::Expected<std::string> compileToPtx(Unit &unit, StringRef chip,
+                                                const Toolkit &toolkit) {
+  auto machine = optimizeKernels(*unit.code, chip, toolkit);
   if (!machine)
     return machine.takeError();
   return emitCode(*unit.code, **machine, llvm::CodeGenFileType::AssemblyFile);
@@ -132,7 +134,7 @@ FailureOr<std::string> Emitter::emitPtx() {
   std::unique_ptr<Unit> device = translateKernels(kernels);
   if (!device)
     return failure();
-  return check(compileToPtx(*device, chip));
+  return check(context, compileToPtx(*device, chip, toolkit));
 }
 
 /// Each group costs a start of ptxas and a module to load, so small kernels
@@ -160,14 +162,23 @@ static SmallVector<KernelGroup> formGroups(ArrayRef<LLVM::LLVMFuncOp> kernels) {
 }
 
 static llvm::Error compileGroup(Unit &unit, StringRef chip,
-                                KernelGroup &group) {
-  if (llvm::Error error = compileToPtx(unit, chip).moveInto(group.ptx))
+                                const Toolkit &toolkit, KernelGroup &group) {
+  if (llvm::Error error = compileToPtx(unit, chip, toolkit).moveInto(group.ptx))
     return error;
-  return assemble(group.ptx, chip).moveInto(group.cubin);
+  return assemble(group.ptx, chip, toolkit).moveInto(group.cubin);
 }
 
-FailureOr<std::string>
-Emitter::compileAll(MutableArrayRef<KernelGroup> groups) {
+/// Lets `host` be linked with the code for other architectures.
+static void exportOnlyEntry(llvm::Module &host, StringRef symbol) {
+  llvm::Function *entry = host.getFunction(kEntrySymbol);
+  entry->setName(symbol);
+  for (llvm::GlobalObject &other : host.global_objects())
+    if (&other != entry && other.isStrongDefinitionForLinker())
+      other.setLinkage(llvm::GlobalValue::InternalLinkage);
+}
+
+LogicalResult Emitter::compileAll(Variant &variant) {
+  MutableArrayRef<KernelGroup> groups = variant.groups;
   SmallVector<std::string> errors(groups.size());
   llvm::DefaultThreadPool pool;
   for (size_t index = 0; index < groups.size(); ++index) {
@@ -176,24 +187,38 @@ Emitter::compileAll(MutableArrayRef<KernelGroup> groups) {
       return failure();
     pool.async([&, index, owned = unit.release()] {
       std::unique_ptr<Unit> unit(owned);
-      errors[index] = llvm::toString(compileGroup(*unit, chip, groups[index]));
+      errors[index] =
+          llvm::toString(compileGroup(*unit, chip, toolkit, groups[index]));
     });
   }
   std::unique_ptr<Unit> host = translateHost();
   if (!host)
     return failure();
-  FailureOr<std::string> object = check(compileForHost(*host->code));
+  exportOnlyEntry(*host->code, variant.entrySymbol);
+  FailureOr<std::string> object = check(context, compileForHost(*host->code));
   pool.wait();
 
   // One error is enough: a missing tool fails every group alike.
   for (StringRef error : errors)
     if (!error.empty())
-      return fail(error);
-  return object;
+      return emitError(UnknownLoc::get(context), error);
+  if (failed(object))
+    return failure();
+  variant.hostCode = std::move(*object);
+  return success();
+}
+
+FailureOr<Variant> Emitter::emitVariant() {
+  Variant variant{module, formGroups(kernels), "",
+                  (kEntrySymbol + "." + chip).str()};
+  if (failed(compileAll(variant)))
+    return failure();
+  return variant;
 }
 
 static KernelReport report(LLVM::LLVMFuncOp kernel, const KernelGroup &group) {
   KernelReport report = group.cubin.kernels.lookup(kernel.getName());
+  report.arch = GpuTarget::of(kernel).name;
   report.sharedBytes +=
       kernel->getAttrOfType<IntegerAttr>(kSharedBytesAttrName).getInt();
   if (auto block = kernel->getAttrOfType<DenseI32ArrayAttr>(
@@ -208,39 +233,64 @@ static KernelReport report(LLVM::LLVMFuncOp kernel, const KernelGroup &group) {
   return report;
 }
 
-FailureOr<Artifact> Emitter::emitArtifact() {
-  SmallVector<KernelGroup> groups = formGroups(kernels);
-  FailureOr<std::string> host = compileAll(groups);
-  if (failed(host))
-    return failure();
+/// Returns the file of an artifact.
+static FailureOr<std::string> pack(MLIRContext *context,
+                                   ArrayRef<Variant> variants) {
+  SmallVector<StringRef> objects;
+  SetVector<std::string, SmallVector<std::string>, llvm::StringSet<>> imports;
+  for (const Variant &variant : variants) {
+    auto undefined = check(context, findUndefinedSymbols(variant.hostCode));
+    if (failed(undefined))
+      return failure();
+    imports.insert_range(*undefined);
+    objects.push_back(variant.hostCode);
+  }
 
-  auto imports = check(findUndefinedSymbols(*host));
-  llvm::LLVMContext context;
-  llvm::Module data("description", context);
-  if (failed(imports) || failed(describe(module, groups, *imports, data)))
+  Unit unit;
+  unit.code = std::make_unique<llvm::Module>("description", unit.context);
+  ConstantData constants;
+  if (failed(describe(variants, imports.getArrayRef(), *unit.code, constants)))
     return failure();
-  FailureOr<std::string> description = check(compileForHost(data));
+  FailureOr<std::string> description =
+      check(context, compileForHost(*unit.code));
   if (failed(description))
     return failure();
-  FailureOr<std::string> library = check(link({*host, *description}));
-  if (failed(library))
+  objects.push_back(*description);
+
+  FailureOr<std::string> file = check(context, link(objects));
+  if (succeeded(file)) {
+    constants.appendTo(*file);
+    seal(*file);
+  }
+  return file;
+}
+
+FailureOr<std::string> raddle::emitLlvm(ModuleOp module,
+                                        const CompileOptions &options) {
+  return Emitter(module, options).emitLlvm();
+}
+
+FailureOr<std::string> raddle::emitPtx(ModuleOp module,
+                                       const CompileOptions &options) {
+  return Emitter(module, options).emitPtx();
+}
+
+FailureOr<Artifact> raddle::emitArtifact(ArrayRef<ModuleOp> modules,
+                                         const CompileOptions &options) {
+  SmallVector<Variant, 2> variants;
+  Artifact artifact;
+  for (ModuleOp module : modules) {
+    FailureOr<Variant> variant = Emitter(module, options).emitVariant();
+    if (failed(variant))
+      return failure();
+    for (const KernelGroup &group : variant->groups)
+      for (LLVM::LLVMFuncOp kernel : group.kernels)
+        artifact.kernels.push_back(report(kernel, group));
+    variants.push_back(std::move(*variant));
+  }
+  FailureOr<std::string> file = pack(modules.front()->getContext(), variants);
+  if (failed(file))
     return failure();
-
-  Artifact artifact{std::move(*library), {}};
-  for (const KernelGroup &group : groups)
-    for (LLVM::LLVMFuncOp kernel : group.kernels)
-      artifact.kernels.push_back(report(kernel, group));
+  artifact.bytes = std::move(*file);
   return artifact;
-}
-
-FailureOr<std::string> raddle::emitLlvm(ModuleOp module) {
-  return Emitter(module).emitLlvm();
-}
-
-FailureOr<std::string> raddle::emitPtx(ModuleOp module) {
-  return Emitter(module).emitPtx();
-}
-
-FailureOr<Artifact> raddle::emitArtifact(ModuleOp module) {
-  return Emitter(module).emitArtifact();
 }

@@ -3,9 +3,6 @@
 // Each function takes a module after the `raddle-target` pipeline and only
 // reads it. A failure is reported through the context's diagnostics.
 //
-// RADDLE_PTXAS and RADDLE_LIBDEVICE in the environment name those two files;
-// the default is what the build found.
-//
 //===----------------------------------------------------------------------===//
 
 #ifndef RADDLE_PIPELINE_TARGET_ARTIFACT_H
@@ -13,6 +10,7 @@
 
 #include "mlir/IR/BuiltinOps.h"
 #include "mlir/Support/LLVM.h"
+#include "pipeline/Options.h"
 
 #include <cstdint>
 #include <string>
@@ -23,6 +21,8 @@ namespace raddle {
 /// What a kernel takes from a multiprocessor.
 struct KernelReport {
   std::string name;
+  /// The name of its GpuTarget.
+  std::string arch = {};
   /// Threads in a block.
   uint64_t threads = 0;
   /// Of one thread, as ptxas reports them.
@@ -42,13 +42,26 @@ struct Artifact {
   std::vector<KernelReport> kernels;
 };
 
+/// The files of the CUDA toolkit that a compilation uses.
+struct Toolkit {
+  std::string ptxas, libdevice;
+};
+
+/// Takes each from the options, or else from RADDLE_PTXAS and RADDLE_LIBDEVICE
+/// in the environment, or else from where the build found it.
+Toolkit findToolkit(const CompileOptions &options);
+
 /// The optimized LLVM IR of the kernels, and then that of the host code.
-mlir::FailureOr<std::string> emitLlvm(mlir::ModuleOp module);
+mlir::FailureOr<std::string> emitLlvm(mlir::ModuleOp module,
+                                      const CompileOptions &options = {});
 
 /// All kernels as one PTX module. Needs no ptxas.
-mlir::FailureOr<std::string> emitPtx(mlir::ModuleOp module);
+mlir::FailureOr<std::string> emitPtx(mlir::ModuleOp module,
+                                     const CompileOptions &options = {});
 
-mlir::FailureOr<Artifact> emitArtifact(mlir::ModuleOp module);
+/// `modules` are one program, lowered for different architectures.
+mlir::FailureOr<Artifact> emitArtifact(llvm::ArrayRef<mlir::ModuleOp> modules,
+                                       const CompileOptions &options = {});
 
 } // namespace raddle
 

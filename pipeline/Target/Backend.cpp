@@ -5,12 +5,19 @@
 #include "llvm/IR/DiagnosticInfo.h"
 #include "llvm/IR/DiagnosticPrinter.h"
 #include "llvm/IR/LegacyPassManager.h"
-#include "llvm/Support/FileSystem.h"
+#include "llvm/Support/FormatVariadic.h"
 #include "llvm/Support/MemoryBuffer.h"
-#include "llvm/Support/Signals.h"
+
+#include <sys/mman.h>
+#include <unistd.h>
 
 using namespace llvm;
 using raddle::target::TemporaryFile;
+
+std::mutex &raddle::target::getGlobalOptionsMutex() {
+  static std::mutex mutex;
+  return mutex;
+}
 
 Expected<std::string> raddle::target::emitCode(Module &module,
                                                TargetMachine &machine,
@@ -39,22 +46,18 @@ Expected<std::string> raddle::target::emitCode(Module &module,
   return std::string(code);
 }
 
-Error TemporaryFile::create(StringRef suffix, StringRef contents) {
-  int descriptor = -1;
-  SmallString<128> name;
-  std::error_code error =
-      sys::fs::createTemporaryFile("raddle", suffix, descriptor, name);
-  if (!error) {
-    path = std::string(name);
-    sys::RemoveFileOnSignal(path);
-    raw_fd_ostream os(descriptor, /*shouldClose=*/true);
+Error TemporaryFile::create(StringRef contents) {
+  descriptor = memfd_create("raddle", MFD_CLOEXEC);
+  std::error_code error = errnoAsErrorCode();
+  if (descriptor >= 0) {
+    path = formatv("/proc/{0}/fd/{1}", getpid(), descriptor);
+    raw_fd_ostream os(descriptor, /*shouldClose=*/false, /*unbuffered=*/true);
     os << contents;
-    os.close();
     error = os.error();
     os.clear_error();
   }
   if (error)
-    return createStringError("cannot write a temporary file (see TMPDIR): " +
+    return createStringError("cannot write a temporary file: " +
                              error.message());
   return Error::success();
 }
@@ -67,8 +70,6 @@ Expected<std::string> TemporaryFile::read() const {
 }
 
 TemporaryFile::~TemporaryFile() {
-  if (path.empty())
-    return;
-  sys::fs::remove(path);
-  sys::DontRemoveFileOnSignal(path);
+  if (descriptor >= 0)
+    close(descriptor);
 }

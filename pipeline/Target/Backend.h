@@ -15,9 +15,13 @@
 #include "llvm/Target/TargetMachine.h"
 
 #include <memory>
+#include <mutex>
 #include <string>
 
 namespace raddle::target {
+
+/// Held while LLVM's table of command-line options is read or changed.
+std::mutex &getGlobalOptionsMutex();
 
 /// Runs a back end on `module`, which it consumes.
 llvm::Expected<std::string> emitCode(llvm::Module &module,
@@ -31,7 +35,8 @@ llvm::Expected<std::string> emitCode(llvm::Module &module,
 /// Links in what `module` needs of libdevice and optimizes it for `chip`.
 /// Returns the machine that will turn it into PTX.
 llvm::Expected<std::unique_ptr<llvm::TargetMachine>>
-optimizeKernels(llvm::Module &module, llvm::StringRef chip);
+optimizeKernels(llvm::Module &module, llvm::StringRef chip,
+                const Toolkit &toolkit);
 
 struct Cubin {
   std::string bytes;
@@ -39,7 +44,8 @@ struct Cubin {
   llvm::StringMap<KernelReport> kernels;
 };
 
-llvm::Expected<Cubin> assemble(llvm::StringRef ptx, llvm::StringRef chip);
+llvm::Expected<Cubin> assemble(llvm::StringRef ptx, llvm::StringRef chip,
+                               const Toolkit &toolkit);
 
 //===----------------------------------------------------------------------===//
 // Host
@@ -51,8 +57,11 @@ llvm::Expected<std::string> compileForHost(llvm::Module &module);
 llvm::Expected<std::vector<std::string>>
 findUndefinedSymbols(llvm::StringRef object);
 
-/// Links a shared library, and fills in the length and checksum of its note.
+/// Links a shared library.
 llvm::Expected<std::string> link(llvm::ArrayRef<llvm::StringRef> objects);
+
+/// Fills in the length and checksum of the note of a finished artifact.
+void seal(std::string &file);
 
 /// The section that holds the note.
 inline constexpr llvm::StringLiteral kNoteSection = ".note.raddle";
@@ -61,17 +70,22 @@ inline constexpr llvm::StringLiteral kNoteSection = ".note.raddle";
 // Files
 //===----------------------------------------------------------------------===//
 
-/// A file for a tool to read or write, removed at the end or on a signal.
+/// A file in memory, for a tool to read or write. It leaves nothing behind if
+/// the process is killed, and takes none of the process's signal handlers.
 class TemporaryFile {
 public:
   TemporaryFile() = default;
   TemporaryFile(const TemporaryFile &) = delete;
   ~TemporaryFile();
 
-  llvm::Error create(llvm::StringRef suffix, llvm::StringRef contents = "");
+  llvm::Error create(llvm::StringRef contents = "");
   llvm::Expected<std::string> read() const;
 
+  /// Child processes can open it too.
   std::string path;
+
+private:
+  int descriptor = -1;
 };
 
 } // namespace raddle::target

@@ -11,6 +11,7 @@ raddle_add_library(RaddleTarget
   Backend.cpp
   BatchReads.cpp
   Buffers.cpp
+  ConstantData.cpp
   ConvertToLlvm.cpp
   Description.cpp
   DeviceBackend.cpp

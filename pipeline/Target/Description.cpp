@@ -7,10 +7,8 @@
 #include "pipeline/Target/Description.h"
 
 #include "dialects/GpuTarget.h"
-#include "mlir/IR/DialectResourceBlobManager.h"
 #include "mlir/IR/TypeUtilities.h"
 #include "pipeline/Target/Backend.h"
-#include "pipeline/Target/Buffers.h"
 #include "pipeline/Target/Support.h"
 #include "runtime/Abi.h"
 #include "llvm/IR/IRBuilder.h"
@@ -43,19 +41,18 @@ std::optional<RaddleElementType> target::getRuntimeElement(Type element) {
 namespace {
 class Writer {
 public:
-  Writer(ModuleOp module, llvm::Module &data)
-      : module(module), data(data), builder(data.getContext()) {}
+  Writer(llvm::Module &data, ConstantData &constantData)
+      : data(data), constantData(constantData), builder(data.getContext()) {}
 
-  LogicalResult write(ArrayRef<KernelGroup> groups,
+  LogicalResult write(ArrayRef<Variant> variants,
                       ArrayRef<std::string> imports);
 
 private:
   void writeNote();
   Constant *writeImport(StringRef symbol);
   Constant *writeType(Type type, bool writable);
-  Constant *writeEntry();
-  FailureOr<Constant *> writeConstant(ElementsAttr contents);
-  Constant *writeVariant(ArrayRef<KernelGroup> groups);
+  Constant *writeEntry(ModuleOp module);
+  FailureOr<Constant *> writeVariant(const Variant &variant);
 
   /// Returns the address of a copy of `value`.
   llvm::GlobalVariable *place(Constant *value) {
@@ -86,8 +83,8 @@ private:
     return fields({word(contents.size()), global});
   }
 
-  ModuleOp module;
   llvm::Module &data;
+  ConstantData &constantData;
   llvm::IRBuilder<> builder;
 };
 } // namespace
@@ -138,7 +135,7 @@ Constant *Writer::writeType(Type type, bool writable) {
        builder.getInt32(writable)});
 }
 
-Constant *Writer::writeEntry() {
+Constant *Writer::writeEntry(ModuleOp module) {
   auto entry = module->getAttrOfType<DictionaryAttr>(kEntryAttrName);
   auto type = cast<FunctionType>(entry.getAs<TypeAttr>("type").getValue());
   ArrayRef<bool> writable = entry.getAs<DenseBoolArrayAttr>("writable");
@@ -151,41 +148,10 @@ Constant *Writer::writeEntry() {
                  list(results)});
 }
 
-FailureOr<Constant *> Writer::writeConstant(ElementsAttr contents) {
-  Type element = contents.getElementType();
-  size_t size = contents.getNumElements() * getStorageBytes(element);
-  if (auto resource = dyn_cast<DenseResourceElementsAttr>(contents)) {
-    ArrayRef<char> raw = resource.getData();
-    if (raw.size() != size)
-      return emitError(module.getLoc(), "the resource '")
-             << resource.getRawHandle().getKey() << "' has " << raw.size()
-             << " bytes, but " << contents.getType() << " needs " << size;
-    return place(bytes({raw.data(), size}));
-  }
-
-  auto dense = cast<DenseElementsAttr>(contents);
-  StringRef raw(dense.getRawData().data(), dense.getRawData().size());
-  if (raw.size() == size && !element.isInteger(1))
-    return place(bytes(raw));
-  // MLIR packs bits, and keeps one element of a splat.
-  std::string expanded;
-  expanded.reserve(size);
-  if (isa<FloatType>(element)) {
-    while (expanded.size() < size)
-      expanded += raw;
-  } else {
-    for (const APInt &value : dense.getValues<APInt>()) {
-      uint64_t bits = value.getZExtValue();
-      expanded.append(reinterpret_cast<char *>(&bits),
-                      getStorageBytes(element));
-    }
-  }
-  return place(bytes(expanded));
-}
-
-Constant *Writer::writeVariant(ArrayRef<KernelGroup> groups) {
-  SmallVector<Constant *> modules, kernels, sites;
-  for (const KernelGroup &group : groups) {
+FailureOr<Constant *> Writer::writeVariant(const Variant &variant) {
+  ModuleOp module = variant.module;
+  SmallVector<Constant *> modules, kernels, sites, constants;
+  for (const KernelGroup &group : variant.groups) {
     for (LLVM::LLVMFuncOp kernel : group.kernels)
       kernels.push_back(record({string(kernel.getName()), word(modules.size()),
                                 word(kernel.getNumArguments()),
@@ -195,40 +161,48 @@ Constant *Writer::writeVariant(ArrayRef<KernelGroup> groups) {
   for (StringRef site : module->getAttrOfType<ArrayAttr>(kSitesAttrName)
                             .getAsValueRange<StringAttr>())
     sites.push_back(string(site));
+  for (auto contents : module->getAttrOfType<ArrayAttr>(kConstantsAttrName)
+                           .getAsRange<ElementsAttr>()) {
+    FailureOr<abi::Constant> constant =
+        constantData.add(contents, module.getLoc());
+    if (failed(constant))
+      return failure();
+    constants.push_back(record({word(constant->size), word(constant->offset)}));
+  }
 
   StringRef chip = GpuTarget::of(module).chip;
   uint64_t arch = 0;
   chip.consume_front("sm_");
   chip.consumeInteger(10, arch);
   llvm::FunctionCallee code = data.getOrInsertFunction(
-      kEntrySymbol, builder.getVoidTy(), builder.getPtrTy());
+      variant.entrySymbol, builder.getVoidTy(), builder.getPtrTy());
   return record({word(arch), word(chip == "a"), list(modules), list(kernels),
-                 list(sites), pointers(cast<Constant>(code.getCallee()))});
+                 list(sites), pointers(cast<Constant>(code.getCallee())),
+                 list(constants)});
 }
 
-LogicalResult Writer::write(ArrayRef<KernelGroup> groups,
+LogicalResult Writer::write(ArrayRef<Variant> variants,
                             ArrayRef<std::string> imports) {
   writeNote();
-  SmallVector<Constant *> constants;
-  for (auto contents : module->getAttrOfType<ArrayAttr>(kConstantsAttrName)
-                           .getAsRange<ElementsAttr>()) {
-    FailureOr<Constant *> constant = writeConstant(contents);
-    if (failed(constant))
+  SmallVector<Constant *> records;
+  for (const Variant &variant : variants) {
+    FailureOr<Constant *> written = writeVariant(variant);
+    if (failed(written))
       return failure();
-    constants.push_back(*constant);
+    records.push_back(*written);
   }
   SmallVector<Constant *> slots = llvm::map_to_vector(
       imports, [&](StringRef symbol) { return writeImport(symbol); });
   llvm::GlobalVariable *description =
-      record({list(slots), list(writeEntry()), list(constants),
-              list(writeVariant(groups))});
+      record({list(slots), list(writeEntry(variants.front().module)),
+              list(records), word(constantData.size())});
   description->setLinkage(llvm::GlobalValue::ExternalLinkage);
   description->setName(abi::kDescriptionSymbol);
   return success();
 }
 
-LogicalResult target::describe(ModuleOp module, ArrayRef<KernelGroup> groups,
+LogicalResult target::describe(ArrayRef<Variant> variants,
                                ArrayRef<std::string> imports,
-                               llvm::Module &data) {
-  return Writer(module, data).write(groups, imports);
+                               llvm::Module &data, ConstantData &constantData) {
+  return Writer(data, constantData).write(variants, imports);
 }

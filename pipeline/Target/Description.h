@@ -6,6 +6,7 @@
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 #include "mlir/IR/BuiltinOps.h"
 #include "pipeline/Target/Backend.h"
+#include "pipeline/Target/ConstantData.h"
 #include "runtime/raddle.h"
 
 #include <optional>
@@ -20,15 +21,24 @@ struct KernelGroup {
   Cubin cubin;
 };
 
+/// The program as it was compiled for one architecture.
+struct Variant {
+  mlir::ModuleOp module;
+  llvm::SmallVector<KernelGroup> groups;
+  /// An object file, which defines `entrySymbol`.
+  std::string hostCode;
+  std::string entrySymbol;
+};
+
 /// Returns what the C API calls `element`, if it has a name for it.
 std::optional<RaddleElementType> getRuntimeElement(mlir::Type element);
 
-/// Fills `data` with the note and the `abi::Description` of `module`, and with
-/// a function for each of `imports` that jumps to what the runtime provides.
-mlir::LogicalResult describe(mlir::ModuleOp module,
-                             llvm::ArrayRef<KernelGroup> groups,
+/// Fills `data` with the note and the `abi::Description` of `variants`, and
+/// with a function for each of `imports` that jumps to what the runtime
+/// provides.
+mlir::LogicalResult describe(llvm::ArrayRef<Variant> variants,
                              llvm::ArrayRef<std::string> imports,
-                             llvm::Module &data);
+                             llvm::Module &data, ConstantData &constantData);
 
 } // namespace raddle::target
 

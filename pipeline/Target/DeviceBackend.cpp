@@ -17,6 +17,7 @@
 #include "llvm/Support/FormatVariadic.h"
 #include "llvm/Support/Process.h"
 #include "llvm/Support/Program.h"
+#include "llvm/Support/SaveAndRestore.h"
 #include "llvm/Support/SourceMgr.h"
 #include "llvm/Support/TargetSelect.h"
 #include "llvm/Transforms/Vectorize/LoadStoreVectorizer.h"
@@ -25,29 +26,45 @@ using namespace llvm;
 using namespace raddle;
 using namespace raddle::target;
 
-static std::string findPart(StringRef variable, const char *configured) {
-  return sys::Process::GetEnv(variable).value_or(configured);
+Toolkit raddle::findToolkit(const CompileOptions &options) {
+  auto find = [](const std::string &given, StringRef variable,
+                 const char *built) {
+    return given.empty() ? sys::Process::GetEnv(variable).value_or(built)
+                         : given;
+  };
+  return {
+      find(options.ptxas, "RADDLE_PTXAS", RADDLE_DEFAULT_PTXAS),
+      find(options.libdevice, "RADDLE_LIBDEVICE", RADDLE_DEFAULT_LIBDEVICE)};
 }
 
 //===----------------------------------------------------------------------===//
 // The machine
 //===----------------------------------------------------------------------===//
 
-static const Target &getNvptx(const Triple &triple) {
+static std::unique_ptr<TargetMachine> createMachine(StringRef chip,
+                                                    StringRef features) {
+  Triple triple("nvptx64-nvidia-cuda");
   static const Target *target = [&] {
     LLVMInitializeNVPTXTargetInfo();
     LLVMInitializeNVPTXTarget();
     LLVMInitializeNVPTXTargetMC();
     LLVMInitializeNVPTXAsmPrinter();
-    // 32-bit shared-memory addresses save registers and instructions. LLVM has
-    // only a global switch for them, and lld resets those to their defaults.
-    static_cast<cl::opt<bool> *>(
-        cl::getRegisteredOptions().lookup("nvptx-short-ptr"))
-        ->setInitialValue(true);
     std::string error;
     return TargetRegistry::lookupTarget(triple, error);
   }();
-  return *target;
+  TargetOptions options;
+  options.AllowFPOpFusion = FPOpFusion::Fast;
+
+  // 32-bit shared-memory addresses save registers and instructions. LLVM has
+  // only a global switch for them, which a machine reads when it is made. It
+  // may be the embedding program's too, so it is put back.
+  std::scoped_lock lock(getGlobalOptionsMutex());
+  auto *shortPointers = static_cast<cl::opt<bool> *>(
+      cl::getRegisteredOptions().lookup("nvptx-short-ptr"));
+  SaveAndRestore enable(shortPointers->getValue(), true);
+  return std::unique_ptr<TargetMachine>(
+      target->createTargetMachine(triple, chip, features, options, std::nullopt,
+                                  std::nullopt, CodeGenOptLevel::Aggressive));
 }
 
 static uint64_t countParameterBytes(const Function &kernel) {
@@ -99,13 +116,12 @@ static void askForExactMath(Module &module) {
   }
 }
 
-static Error linkLibdevice(Module &module) {
+static Error linkLibdevice(Module &module, const std::string &path) {
   if (none_of(module, [](const Function &function) {
         return function.getName().starts_with("__nv_") && !function.use_empty();
       }))
     return Error::success();
 
-  std::string path = findPart("RADDLE_LIBDEVICE", RADDLE_DEFAULT_LIBDEVICE);
   auto refuse = [&](const Twine &cause) {
     return createStringError("cannot use libdevice at " + path + ": " + cause +
                              "; set RADDLE_LIBDEVICE to the libdevice.10.bc of "
@@ -211,19 +227,15 @@ static void optimize(Module &module, TargetMachine &machine) {
 }
 
 Expected<std::unique_ptr<TargetMachine>>
-target::optimizeKernels(Module &module, StringRef chip) {
+target::optimizeKernels(Module &module, StringRef chip,
+                        const Toolkit &toolkit) {
   Expected<std::string> features = choosePtxVersion(module, chip);
   if (!features)
     return features.takeError();
-  Triple triple("nvptx64-nvidia-cuda");
-  TargetOptions options;
-  options.AllowFPOpFusion = FPOpFusion::Fast;
-  std::unique_ptr<TargetMachine> machine(getNvptx(triple).createTargetMachine(
-      triple, chip, *features, options, std::nullopt, std::nullopt,
-      CodeGenOptLevel::Aggressive));
-  module.setTargetTriple(triple);
+  std::unique_ptr<TargetMachine> machine = createMachine(chip, *features);
+  module.setTargetTriple(machine->getTargetTriple());
   module.setDataLayout(machine->createDataLayout());
-  if (Error error = linkLibdevice(module))
+  if (Error error = linkLibdevice(module, toolkit.libdevice))
     return error;
   optimize(module, *machine);
   return machine;
@@ -257,16 +269,17 @@ static StringMap<KernelReport> parseReport(StringRef log) {
   return reports;
 }
 
-Expected<Cubin> target::assemble(StringRef ptx, StringRef chip) {
+Expected<Cubin> target::assemble(StringRef ptx, StringRef chip,
+                                 const Toolkit &toolkit) {
   TemporaryFile input, output, log;
-  if (Error error = input.create("ptx", ptx))
+  if (Error error = input.create(ptx))
     return error;
-  if (Error error = output.create("cubin"))
+  if (Error error = output.create())
     return error;
-  if (Error error = log.create("log"))
+  if (Error error = log.create())
     return error;
 
-  std::string ptxas = findPart("RADDLE_PTXAS", RADDLE_DEFAULT_PTXAS);
+  const std::string &ptxas = toolkit.ptxas;
   std::string cause;
   bool notStarted = false;
   int status = sys::ExecuteAndWait(

@@ -11,12 +11,16 @@
 #include "runtime/Abi.h"
 #include "llvm/MC/TargetRegistry.h"
 #include "llvm/Object/ObjectFile.h"
+#include "llvm/Support/CommandLine.h"
+#include "llvm/Support/FileSystem.h"
 #include "llvm/Support/Parallel.h"
 #include "llvm/Support/SaveAndRestore.h"
 #include "llvm/Support/TargetSelect.h"
 #include "llvm/TargetParser/Host.h"
 
-#include <mutex>
+#include <fcntl.h>
+#include <future>
+#include <unistd.h>
 
 LLD_HAS_DRIVER(elf)
 
@@ -38,7 +42,7 @@ Expected<std::string> target::compileForHost(Module &module) {
   module.setTargetTriple(triple);
   module.setDataLayout(machine->createDataLayout());
   for (Function &function : module)
-    if (!function.isIntrinsic())
+    if (!function.isIntrinsic() && !function.hasLocalLinkage())
       function.setVisibility(GlobalValue::HiddenVisibility);
   return emitCode(module, *machine, CodeGenFileType::ObjectFile);
 }
@@ -59,61 +63,84 @@ target::findUndefinedSymbols(StringRef object) {
   return names;
 }
 
+namespace {
+/// lld resets every command-line option in the process, the embedding program's
+/// too. While this lives, there is none to be found.
+class HiddenOptions {
+public:
+  HiddenOptions() {
+    for (cl::SubCommand *command : cl::getRegisteredSubcommands())
+      stashes.try_emplace(command);
+    swap();
+  }
+  ~HiddenOptions() { swap(); }
+
+private:
+  void swap() {
+    for (auto &[command, stash] : stashes) {
+      std::swap(command->OptionsMap, stash.OptionsMap);
+      std::swap(command->PositionalOpts, stash.PositionalOpts);
+      std::swap(command->SinkOpts, stash.SinkOpts);
+      std::swap(command->ConsumeAfterOpt, stash.ConsumeAfterOpt);
+    }
+  }
+
+  std::map<cl::SubCommand *, cl::SubCommand> stashes;
+};
+} // namespace
+
 static Error runLld(ArrayRef<const char *> arguments) {
-  // lld keeps its state in globals.
-  static std::mutex mutex;
-  std::scoped_lock lock(mutex);
+  // lld keeps its state in globals, and sets how many threads the whole
+  // process's parallel loops use.
+  std::scoped_lock lock(getGlobalOptionsMutex());
+  HiddenOptions hidden;
+  SaveAndRestore strategy(parallel::strategy);
   std::string log;
   raw_string_ostream os(log);
-  // It also sets how many threads the whole process's parallel loops use.
-  SaveAndRestore strategy(parallel::strategy);
   if (lld::lldMain(arguments, os, os, {{lld::Gnu, &lld::elf::link}}).retCode)
     return createStringError("linking failed: " + StringRef(log).trim());
   return Error::success();
 }
 
-static Error seal(std::string &library) {
-  Expected<std::unique_ptr<object::ObjectFile>> file = parse(library);
-  if (!file)
-    return file.takeError();
-  auto section = find_if((*file)->sections(), [](object::SectionRef section) {
-    return cantFail(section.getName()) == kNoteSection;
-  });
-  size_t offset = cantFail(section->getContents()).data() - library.data();
-  raddle::abi::Note note;
-  note.fileBytes = library.size();
-  std::memcpy(&library[offset], &note, sizeof(note));
-  note.checksum = raddle::abi::computeChecksum(library, offset);
-  std::memcpy(&library[offset], &note, sizeof(note));
-  return Error::success();
-}
-
 Expected<std::string> target::link(ArrayRef<StringRef> objects) {
-  TemporaryFile output;
-  if (Error error = output.create("so"))
-    return error;
-  SmallVector<const char *> arguments = {"ld.lld",
-                                         "--shared",
-                                         "--no-undefined",
-                                         "--strip-all",
-                                         "--threads=1",
-                                         "--build-id=none",
-                                         "-znoexecstack",
-                                         "--no-mmap-output-file",
-                                         "-o",
-                                         output.path.c_str()};
+  SmallVector<const char *> arguments = {
+      "ld.lld",      "--shared",        "--no-undefined", "--strip-all",
+      "--threads=1", "--build-id=none", "-znoexecstack"};
   std::vector<TemporaryFile> inputs(objects.size());
   for (auto [input, object] : zip_equal(inputs, objects)) {
-    if (Error error = input.create("o", object))
+    if (Error error = input.create(object))
       return error;
     arguments.push_back(input.path.c_str());
   }
-  if (Error error = runLld(arguments))
-    return error;
 
-  Expected<std::string> library = output.read();
-  if (library)
-    if (Error error = seal(*library))
-      return error;
-  return library;
+  // To write a regular file, lld would take the process's signal handlers.
+  int ends[2];
+  if (pipe2(ends, O_CLOEXEC))
+    return createStringError("linking failed: " + errnoAsErrorCode().message());
+  SmallString<0> library;
+  auto reading = std::async(std::launch::async, [&] {
+    return sys::fs::readNativeFileToEOF(ends[0], library);
+  });
+  std::string output = "--output=/proc/self/fd/" + std::to_string(ends[1]);
+  arguments.push_back(output.c_str());
+  Error error = runLld(arguments);
+  close(ends[1]);
+  error = joinErrors(std::move(error), reading.get());
+  close(ends[0]);
+  if (error)
+    return error;
+  return std::string(library);
+}
+
+void target::seal(std::string &file) {
+  std::unique_ptr<object::ObjectFile> library = cantFail(parse(file));
+  auto section = find_if(library->sections(), [](object::SectionRef section) {
+    return cantFail(section.getName()) == kNoteSection;
+  });
+  size_t offset = cantFail(section->getContents()).data() - file.data();
+  raddle::abi::Note note;
+  note.fileBytes = file.size();
+  std::memcpy(&file[offset], &note, sizeof(note));
+  note.checksum = raddle::abi::computeChecksum(file, offset);
+  std::memcpy(&file[offset], &note, sizeof(note));
 }

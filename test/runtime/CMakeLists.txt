@@ -8,16 +8,17 @@ foreach(name checks scale swap update)
   list(APPEND artifacts ${name}.so)
 endforeach()
 
+# Paths are relative to this build folder, where ctest runs the test.
 add_library(RaddleSpyDriver SHARED SpyDriver.cpp)
 target_link_libraries(RaddleSpyDriver PUBLIC CUDA::headers ${CMAKE_DL_LIBS})
-target_compile_definitions(RaddleSpyDriver PRIVATE RADDLE_SIMULATOR="$<TARGET_FILE:raddle_sim>")
+target_compile_definitions(RaddleSpyDriver PRIVATE RADDLE_SIMULATOR="../../lib/libraddle_sim.so")
 add_dependencies(RaddleSpyDriver raddle_sim)
 
 raddle_add_unittest(raddle-runtime-test ArtifactTest.cpp CallTest.cpp ${artifacts}
   LINK RaddleRuntime RaddleSpyDriver GTest::gmock)
 target_compile_definitions(raddle-runtime-test PRIVATE
-  RADDLE_ARTIFACTS="${CMAKE_CURRENT_BINARY_DIR}"
-  RADDLE_SPY="$<TARGET_FILE:RaddleSpyDriver>")
+  RADDLE_ARTIFACTS="."
+  RADDLE_SPY="../../lib/libRaddleSpyDriver.so")
 
 # integration/test_runtime.py runs this.
 add_executable(raddle-call-from-c ${PROJECT_SOURCE_DIR}/examples/call_from_c.c)

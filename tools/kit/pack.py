@@ -16,12 +16,13 @@ HERE = Path(__file__).resolve().parent
 ROOT = HERE.parent.parent
 MAX_BYTES = 48 << 20
 SUITES = ["acceptance", "conformance"]
-#: Each file's name in the kit, and in the build folder.
-BINARIES = {
-    "bin/raddle": "bin/raddle-static",
-    "lib/libRaddleRuntime.so.1": "lib/libRaddleRuntime.so.1",
-    "lib/libraddle_sim.so": "lib/libraddle_sim.so",
-}
+#: From the build's `bundle` folder.
+BINARIES = [
+    "bin/raddle",
+    "lib/libRaddleTool.so",
+    "lib/libRaddleRuntime.so.1",
+    "lib/libraddle_sim.so",
+]
 
 
 def get_revision() -> str:
@@ -38,20 +39,15 @@ def fill(kit: Path, options: argparse.Namespace) -> None:
     shutil.copy(HERE / "runner.py", kit / "run")
     shutil.copy(ROOT / "docs" / "gpu-kit.md", kit / "README.md")
     (kit / "kit.json").write_text(json.dumps({"revision": get_revision(), "suites": suites}))
-    with (
-        tempfile.TemporaryDirectory() as scratch,
-        tarfile.open(kit / "binaries.tar.xz", "w:xz", preset=options.level) as archive,
-    ):
-        stripped = Path(scratch, "stripped")
-        for name, built in BINARIES.items():
-            subprocess.run(["strip", "-o", stripped, options.build / built], check=True)
-            archive.add(stripped, name)
+    with tarfile.open(kit / "binaries.tar.xz", "w:xz", preset=options.level) as archive:
+        for name in BINARIES:
+            archive.add(options.build / "bundle" / name, name)
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--out", type=Path, default=ROOT / "build" / "kit", help="the folder")
-    parser.add_argument("--build", type=Path, default=ROOT / "build", help="holds bin/ and lib/")
+    parser.add_argument("--build", type=Path, default=ROOT / "build", help="holds bundle/")
     parser.add_argument(
         "--suites", type=Path, default=ROOT.parent / "shared", help=f"may hold {', '.join(SUITES)}"
     )
@@ -59,9 +55,9 @@ def main() -> int:
     options = parser.parse_args()
 
     out: Path = options.out.resolve()
-    for built in BINARIES.values():
-        if not (options.build / built).exists():
-            sys.exit(f"error: {options.build / built} is missing; `./dev kit` builds it")
+    for built in (options.build / "bundle" / name for name in BINARIES):
+        if not built.exists():
+            sys.exit(f"error: {built} is missing; `./dev kit` builds it")
     if out.exists() and not (out / "kit.json").exists():
         sys.exit(f"error: {out} exists and is not a kit, so it is left alone")
 

@@ -1,4 +1,4 @@
-raddle_add_tool(raddle
+raddle_add_library(RaddleTool
   Arguments.cpp
   Check.cpp
   Command.cpp
@@ -7,11 +7,17 @@ raddle_add_tool(raddle
   Explain.cpp
   Explanation.cpp
   ExplanationPage.cpp
+  Library.cpp
   Npy.cpp
   Outputs.cpp
   Results.cpp
   Run.cpp
-  raddle.cpp
   LINK RaddlePipeline RaddleReference RaddleRuntime)
-set_source_files_properties(raddle.cpp PROPERTIES
+set_source_files_properties(Library.cpp PROPERTIES
   COMPILE_DEFINITIONS RADDLE_VERSION="${PROJECT_VERSION}")
+
+# It needs nothing of LLVM itself, so it also runs on the bundle's library.
+add_executable(raddle raddle.cpp)
+target_link_libraries(raddle PRIVATE $<TARGET_FILE:RaddleTool>)
+add_dependencies(raddle RaddleTool)
+set_target_properties(raddle PROPERTIES BUILD_WITH_INSTALL_RPATH ON INSTALL_RPATH $ORIGIN/../lib)

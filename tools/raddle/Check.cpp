@@ -14,11 +14,20 @@ public:
       : Command("check", "Report every reason why a program cannot compile") {}
 
 private:
+  bool takesSeveralArchs() const override { return true; }
+
   LogicalResult execute(Session &session) override {
     OwningOpRef<ModuleOp> module = session.parse(path);
     if (!module)
       return failure();
-    return runStages(*module, Stage::Check, getCompileOptions());
+    CompileOptions options = getCompileOptions();
+    for (const std::string &name : cantFail(splitArchs(options.arch))) {
+      options.arch = name;
+      OwningOpRef<ModuleOp> copy = module->clone();
+      if (failed(runStages(*copy, Stage::Check, options)))
+        return failure();
+    }
+    return success();
   }
 };
 

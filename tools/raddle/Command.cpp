@@ -2,7 +2,6 @@
 
 #include "tools/raddle/Command.h"
 
-#include "dialects/GpuTarget.h"
 #include "pipeline/Input/Parse.h"
 #include "tools/raddle/Device.h"
 
@@ -29,21 +28,23 @@ bool isArtifact(StringRef path) {
          magic == llvm::file_magic::elf_shared_object;
 }
 
-static LogicalResult printIfUnlocated(Diagnostic &diagnostic) {
+static LogicalResult printIfUnlocated(raw_ostream &os, Diagnostic &diagnostic) {
   if (!isa<UnknownLoc>(diagnostic.getLocation()) ||
       diagnostic.getSeverity() != DiagnosticSeverity::Error)
     return failure();
-  llvm::WithColor::error(llvm::errs(), "raddle") << diagnostic << "\n";
+  llvm::WithColor::error(os, "raddle") << diagnostic << "\n";
   for (Diagnostic &note : diagnostic.getNotes())
-    llvm::WithColor::note(llvm::errs(), "raddle") << note << "\n";
+    llvm::WithColor::note(os, "raddle") << note << "\n";
   return success();
 }
 
 // The context's own threads would have stacks too small for a deep program.
-Session::Session()
+Session::Session(raw_ostream &diagnostics)
     : context(MLIRContext::Threading::DISABLED),
-      printLocated(sources, &context),
-      printUnlocated(&context, printIfUnlocated) {
+      printLocated(sources, &context, diagnostics),
+      printUnlocated(&context, [&](Diagnostic &diagnostic) {
+        return printIfUnlocated(diagnostics, diagnostic);
+      }) {
   DialectRegistry registry;
   registerDialects(registry);
   context.appendDialectRegistry(registry);
@@ -59,15 +60,21 @@ OwningOpRef<ModuleOp> Session::parse(StringRef path) {
   return parseProgram(path, sources, context);
 }
 
-int Command::main() {
-  // lld, which links artifacts in this process, resets all registered options.
-  unregisterSubCommand();
+OwningOpRef<ModuleOp> Session::parse(llvm::MemoryBufferRef program) {
+  return parseProgram(llvm::MemoryBuffer::getMemBuffer(program), sources,
+                      context);
+}
 
+int Command::main() {
   std::string misuse = findMisuse();
-  if (arch.getNumOccurrences() && !GpuTarget::lookup(arch)) {
-    auto names = llvm::map_range(
-        GpuTarget::all(), [](const GpuTarget &target) { return target.name; });
-    misuse = "--arch is '" + arch + "', not one of " + llvm::join(names, ", ");
+  if (arch.getNumOccurrences()) {
+    llvm::Expected<SmallVector<std::string>> names = splitArchs(arch);
+    if (!names)
+      misuse = "--" + toString(names.takeError());
+    else if (names->size() > 1 && !takesSeveralArchs())
+      misuse = "--arch may list several GPUs only for a check or an artifact";
+    else
+      arch = llvm::join(*names, ",");
   }
   if (!misuse.empty()) {
     llvm::WithColor::error(llvm::errs(), "raddle") << misuse << "\n";
@@ -94,16 +101,17 @@ CompileOptions Command::getCompileOptions() const {
   return options;
 }
 
-FailureOr<Artifact> compile(ModuleOp module, const CompileOptions &options) {
-  if (failed(runStages(module, Stage::Target, options)))
-    return failure();
-  return emitArtifact(module);
-}
-
 void printKernels(raw_ostream &os, const Artifact &artifact) {
+  bool isMixed =
+      llvm::any_of(artifact.kernels, [&](const KernelReport &kernel) {
+        return kernel.arch != artifact.kernels.front().arch;
+      });
+  auto getLabel = [&](const KernelReport &kernel) {
+    return isMixed ? kernel.arch + ":" + kernel.name : kernel.name;
+  };
   size_t width = 6;
   for (const KernelReport &kernel : artifact.kernels)
-    width = std::max(width, kernel.name.size());
+    width = std::max(width, getLabel(kernel).size());
   auto printRow = [&](StringRef name, const auto &...cells) {
     os << llvm::left_justify(name, width)
        << llvm::formatv("{0,9}{1,11}{2,8}{3,7}{4,8}{5,14}\n", cells...);
@@ -111,7 +119,7 @@ void printKernels(raw_ostream &os, const Artifact &artifact) {
   printRow("kernel", "threads", "registers", "spills", "stack", "shared",
            "tensor-cores");
   for (const KernelReport &kernel : artifact.kernels)
-    printRow(kernel.name, kernel.threads, kernel.registers,
+    printRow(getLabel(kernel), kernel.threads, kernel.registers,
              kernel.spillStoreBytes + kernel.spillLoadBytes, kernel.stackBytes,
              kernel.sharedBytes, kernel.tensorCoreInstructions ? "yes" : "no");
 }

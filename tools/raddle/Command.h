@@ -8,8 +8,7 @@
 #ifndef RADDLE_TOOLS_RADDLE_COMMAND_H
 #define RADDLE_TOOLS_RADDLE_COMMAND_H
 
-#include "pipeline/Pipeline.h"
-#include "pipeline/Target/Artifact.h"
+#include "pipeline/Compiler.h"
 
 #include "mlir/IR/BuiltinOps.h"
 #include "mlir/IR/Diagnostics.h"
@@ -30,15 +29,21 @@ mlir::InFlightDiagnostic fail(mlir::MLIRContext *context);
 /// Whether `path` is a shared library, as `raddle compile` writes.
 bool isArtifact(llvm::StringRef path);
 
-/// A context whose diagnostics go to stderr.
+/// A context whose diagnostics go to a stream.
 class Session {
 public:
-  Session();
+  explicit Session(llvm::raw_ostream &diagnostics = llvm::errs());
 
   mlir::MLIRContext *getContext() { return &context; }
 
   /// Null after a diagnostic.
   mlir::OwningOpRef<mlir::ModuleOp> parse(llvm::StringRef path);
+  mlir::OwningOpRef<mlir::ModuleOp> parse(llvm::MemoryBufferRef program);
+
+  /// The text or bytecode that was parsed, and its name.
+  llvm::MemoryBufferRef getProgram() const {
+    return *sources.getMemoryBuffer(sources.getMainFileID());
+  }
 
 private:
   mlir::MLIRContext context;
@@ -59,6 +64,8 @@ public:
 protected:
   /// What is wrong with the combination of options, or "".
   virtual std::string findMisuse() const { return ""; }
+  /// Whether --arch may list several.
+  virtual bool takesSeveralArchs() const { return false; }
   virtual mlir::LogicalResult execute(Session &session) = 0;
 
   /// The flags of Options.def, with the default for each that was not given.
@@ -76,10 +83,6 @@ protected:
                    cl::desc(help)};
 #include "pipeline/Options.def"
 };
-
-/// Runs every stage on `module`, and makes its artifact.
-mlir::FailureOr<Artifact> compile(mlir::ModuleOp module,
-                                  const CompileOptions &options);
 
 /// Prints a table with a row for each kernel.
 void printKernels(llvm::raw_ostream &os, const Artifact &artifact);

@@ -56,13 +56,16 @@ private:
     return "";
   }
 
+  bool takesSeveralArchs() const override { return !emit.getNumOccurrences(); }
+
   FailureOr<std::string> emitText(ModuleOp module) const {
-    if (failed(runStages(module, getLastStage(emit), getCompileOptions())))
+    CompileOptions options = getCompileOptions();
+    if (failed(runStages(module, getLastStage(emit), options)))
       return failure();
     if (emit == Form::Llvm)
-      return emitLlvm(module);
+      return emitLlvm(module, options);
     if (emit == Form::Ptx)
-      return emitPtx(module);
+      return emitPtx(module, options);
     std::string text;
     llvm::raw_string_ostream os(text);
     module.print(os, OpPrintingFlags().assumeVerified());

@@ -81,8 +81,11 @@ static std::string getTargetName(int capability) {
   return capability == 90 ? "sm_90" : "sm_80";
 }
 
-std::string Callee::getArch() const {
-  return getTargetName(raddleArtifactArch(artifact.get()));
+SmallVector<std::string> Callee::getArchs() const {
+  SmallVector<std::string> names;
+  while (int capability = raddleArtifactArchAt(artifact.get(), names.size()))
+    names.push_back(getTargetName(capability));
+  return names;
 }
 
 std::string Device::getArch() const {

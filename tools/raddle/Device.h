@@ -27,8 +27,8 @@ struct Callee {
   static mlir::FailureOr<Callee>
   open(mlir::MLIRContext *context, llvm::StringRef bytes, llvm::StringRef name);
 
-  /// The name of the GpuTarget that it was compiled for.
-  std::string getArch() const;
+  /// The names of the GpuTargets that it was compiled for, oldest first.
+  llvm::SmallVector<std::string> getArchs() const;
 
   std::shared_ptr<RaddleArtifact> artifact;
   size_t number;

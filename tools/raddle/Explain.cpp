@@ -10,7 +10,6 @@ using namespace mlir;
 namespace json = llvm::json;
 
 namespace raddle::tool {
-namespace {
 
 void printText(raw_ostream &os, const Explanation &explanation) {
   auto printLine = [&](StringRef role, unsigned line) {
@@ -63,15 +62,15 @@ void printText(raw_ostream &os, const Explanation &explanation) {
     os << "\n" << legend << "\n";
 }
 
-json::Value toJson(const Size &size) {
+static json::Value toJson(const Size &size) {
   return json::Object{{"bytes", size.getConstant()}, {"text", size.str()}};
 }
 
-json::Value lineToJson(unsigned line) {
+static json::Value lineToJson(unsigned line) {
   return line ? json::Value(line) : nullptr;
 }
 
-json::Value toJson(const Explanation &explanation) {
+static json::Value toJson(const Explanation &explanation) {
   json::Array kernels, boundaries, steps, buffers, copies;
   for (const auto &[writeLine, readLine, reason] : explanation.boundaries)
     boundaries.push_back(json::Object{{"write_line", lineToJson(writeLine)},
@@ -118,6 +117,12 @@ json::Value toJson(const Explanation &explanation) {
                       {"copies", std::move(copies)}};
 }
 
+void printJson(raw_ostream &os, const Explanation &explanation) {
+  os << llvm::formatv("{0:2}\n", toJson(explanation));
+}
+
+namespace {
+
 class ExplainCommand : public Command {
 public:
   ExplainCommand()
@@ -132,32 +137,26 @@ private:
   }
 
   LogicalResult execute(Session &session) override {
-    // Linking the artifact resets the options.
-    std::string program = path, pagePath = page;
-    bool wantsJson = asJson;
-
-    OwningOpRef<ModuleOp> module = session.parse(program);
+    OwningOpRef<ModuleOp> module = session.parse(path);
     if (!module)
       return failure();
     FailureOr<Explanation> explanation =
-        explain(*module, program, getCompileOptions());
+        explain(*module, session.getProgram(), getCompileOptions());
     if (failed(explanation))
       return failure();
 
-    Outputs outputs(session.getContext(), program);
+    Outputs outputs(session.getContext(), path);
     auto add = [&](StringRef file, function_ref<void(raw_ostream &)> print) {
       std::string text;
       llvm::raw_string_ostream os(text);
       print(os);
       outputs.add(file, std::move(text));
     };
-    if (!pagePath.empty())
-      add(pagePath, [&](raw_ostream &os) { printPage(os, *explanation); });
-    if (wantsJson)
-      add("-", [&](raw_ostream &os) {
-        os << llvm::formatv("{0:2}\n", toJson(*explanation));
-      });
-    else if (pagePath.empty())
+    if (!page.empty())
+      add(page, [&](raw_ostream &os) { printPage(os, *explanation); });
+    if (asJson)
+      add("-", [&](raw_ostream &os) { printJson(os, *explanation); });
+    else if (page.empty())
       add("-", [&](raw_ostream &os) { printText(os, *explanation); });
     return outputs.write();
   }

@@ -191,13 +191,10 @@ StringRef tool::describeRead(const Explanation::Copy &copy) {
 }
 
 /// Returns nothing for bytecode, and for a pipe, which has been used up.
-static std::vector<std::string> readLines(StringRef path) {
-  if (!llvm::sys::fs::is_regular_file(path))
+static std::vector<std::string> readLines(llvm::MemoryBufferRef program) {
+  if (isBytecode(program))
     return {};
-  auto file = llvm::MemoryBuffer::getFile(path);
-  if (!file || isBytecode(**file))
-    return {};
-  StringRef text = (*file)->getBuffer();
+  StringRef text = program.getBuffer();
   text.consume_front("\xEF\xBB\xBF");
   text.consume_back("\n");
   std::vector<std::string> lines;
@@ -380,13 +377,15 @@ static void findBoundaries(func::FuncOp function, Explanation &explanation) {
   });
 }
 
-FailureOr<Explanation> tool::explain(ModuleOp module, StringRef path,
+FailureOr<Explanation> tool::explain(ModuleOp module,
+                                     llvm::MemoryBufferRef program,
                                      const CompileOptions &options) {
   Explanation explanation;
+  StringRef path = program.getBufferIdentifier();
   explanation.path =
       llvm::json::isUTF8(path) ? path.str() : llvm::json::fixUTF8(path);
   explanation.arch = options.arch;
-  explanation.source = readLines(path);
+  explanation.source = readLines(program);
 
   auto inspect = [&](Stage stage, function_ref<void(func::FuncOp)> read) {
     OwningOpRef<ModuleOp> copy = module.clone();
@@ -414,7 +413,7 @@ FailureOr<Explanation> tool::explain(ModuleOp module, StringRef path,
       !inspect(Stage::Map, readMapped) ||
       failed(runStages(module, Stage::Target, options)))
     return failure();
-  FailureOr<Artifact> artifact = emitArtifact(module);
+  FailureOr<Artifact> artifact = emitArtifact(module, options);
   if (failed(artifact))
     return failure();
 

@@ -8,6 +8,7 @@
 #include "pipeline/Target/Artifact.h"
 
 #include "llvm/Support/JSON.h"
+#include "llvm/Support/MemoryBufferRef.h"
 
 #include <map>
 #include <optional>
@@ -104,11 +105,13 @@ std::string describeFrequency(const Explanation::Copy &copy);
 /// Says what the line `readLine` of a copy is to it.
 llvm::StringRef describeRead(const Explanation::Copy &copy);
 
-/// Compiles `module`, which was parsed from `path`.
+/// Compiles `module`, which was parsed from `program`.
 mlir::FailureOr<Explanation> explain(mlir::ModuleOp module,
-                                     llvm::StringRef path,
+                                     llvm::MemoryBufferRef program,
                                      const CompileOptions &options);
 
+void printText(llvm::raw_ostream &os, const Explanation &explanation);
+void printJson(llvm::raw_ostream &os, const Explanation &explanation);
 /// Writes a page that needs no other file and no script.
 void printPage(llvm::raw_ostream &os, const Explanation &explanation);
 

@@ -86,9 +86,10 @@ private:
     ready.callee = Callee::open(context, (*file)->getBuffer(), entry);
     if (!ready.callee)
       return failure();
-    if (!arch.empty() && arch != ready.callee->getArch())
+    SmallVector<std::string> archs = ready.callee->getArchs();
+    if (!arch.empty() && !llvm::is_contained(archs, arch.getValue()))
       return fail(context) << "'" << path << "' was compiled for "
-                           << ready.callee->getArch() << ", not " << arch;
+                           << llvm::join(archs, " and ") << ", not " << arch;
     return success();
   }
 
@@ -166,7 +167,8 @@ private:
       return Outcome{*results, {}};
     }
     if (!ready.device) {
-      std::string posing = ready.callee->getArch();
+      std::string posing =
+          arch.empty() ? ready.callee->getArchs().back() : arch.getValue();
       if (place == Place::Auto)
         llvm::WithColor::note(llvm::errs(), "raddle")
             << "no usable GPU, so this runs on the simulator, as " << posing

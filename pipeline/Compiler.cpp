@@ -1,0 +1,47 @@
+//===- Compiler.cpp - From a module to an artifact ------------------------===//
+
+#include "pipeline/Compiler.h"
+
+#include "dialects/GpuTarget.h"
+
+using namespace mlir;
+using namespace raddle;
+
+llvm::Expected<SmallVector<std::string>> raddle::splitArchs(StringRef list) {
+  SmallVector<std::string> names;
+  for (StringRef name : llvm::split(list, ',')) {
+    if (!GpuTarget::lookup(name.trim())) {
+      auto known =
+          llvm::map_range(GpuTarget::all(),
+                          [](const GpuTarget &target) { return target.name; });
+      return llvm::createStringError("arch is '" + name + "', not one of " +
+                                     llvm::join(known, ", "));
+    }
+    names.emplace_back(name.trim());
+  }
+  llvm::sort(names);
+  names.erase(llvm::unique(names), names.end());
+  return names;
+}
+
+FailureOr<Artifact> raddle::compile(ModuleOp module,
+                                    const CompileOptions &options) {
+  MLIRContext *context = module.getContext();
+  llvm::Expected<SmallVector<std::string>> archs = splitArchs(options.arch);
+  if (!archs)
+    return emitError(UnknownLoc::get(context), toString(archs.takeError()));
+  DialectRegistry registry;
+  registerDialects(registry);
+  context->appendDialectRegistry(registry);
+
+  SmallVector<OwningOpRef<ModuleOp>> copies;
+  SmallVector<ModuleOp> lowered;
+  CompileOptions single = options;
+  for (const std::string &arch : *archs) {
+    single.arch = arch;
+    lowered.push_back(*copies.emplace_back(module.clone()));
+    if (failed(runStages(lowered.back(), Stage::Target, single)))
+      return failure();
+  }
+  return emitArtifact(lowered, options);
+}
