@@ -4,6 +4,7 @@ mlir_tablegen(ElementFlowInterface.cpp.inc -gen-op-interface-defs)
 raddle_add_tablegen_target(RaddleElementFlowIncGen)
 
 raddle_add_library(RaddleAnalysis
+  Attention.cpp
   Combiner.cpp
   Contraction.cpp
   Dominance.cpp
@@ -18,5 +19,6 @@ raddle_add_library(RaddleAnalysis
   LinearForm.cpp
   Omega.cpp
   Liveness.cpp
+  LoopTracker.cpp
   SymbolicBounds.cpp
   LINK RaddleDialect)

@@ -1,5 +1,6 @@
 raddle_add_passes(Fuse)
 raddle_add_library(RaddleFuse
+  AttentionKernels.cpp
   Builders.cpp
   ExpandTensorOps.cpp
   Extents.cpp

@@ -54,6 +54,8 @@ struct Kernel {
   llvm::SmallVector<int64_t> unreduced;
   llvm::SmallVector<std::array<int64_t, 2>> mayOverwrite;
   bool hasReduction = false;
+  /// Whether it comes from `planAttention`, and so merges with no other.
+  bool isAttention = false;
   /// The modelled time.
   double seconds = 0;
 };

@@ -53,6 +53,8 @@ struct Merge {
   static Merge refuse(StringRef why) { return {{}, 0, why}; }
 
   void replace(Group *group, Kernel kernel) {
+    if (group->kernel.isAttention)
+      refusal = "attention takes only views before it, and pointwise ops after";
     if (refusal.empty())
       refusal = kernel.refusal;
     savedSeconds += group->kernel.seconds - kernel.seconds;
@@ -64,12 +66,12 @@ class Planner {
 public:
   Planner(Block &block, const Extents &extents);
 
-  SmallVector<PlacedKernel, 0> run();
+  SmallVector<PlacedKernel, 0> run(const DenseMap<Value, Kernel> &attentions);
 
 private:
   void findOverwrites(Operation &top);
   int findOtherUse(Value tensor);
-  void seed();
+  void seed(const DenseMap<Value, Kernel> &attentions);
   void index();
   bool canMoveDown(const Group &group, int position) const;
   Merge join(Group *first, Group *second);
@@ -124,7 +126,7 @@ int Planner::findOtherUse(Value tensor) {
 }
 
 /// Makes a group of each op whose results are needed.
-void Planner::seed() {
+void Planner::seed(const DenseMap<Value, Kernel> &attentions) {
   DenseSet<Value> read;
   for (Operation &op : llvm::reverse(block)) {
     if (!isFusible(&op))
@@ -132,7 +134,7 @@ void Planner::seed() {
     SmallVector<Value> roots;
     for (Value result : op.getResults())
       if ((otherUses[result] = findOtherUse(result)) != kNever ||
-          read.contains(result))
+          read.contains(result) || attentions.contains(result))
         roots.push_back(result);
     if (roots.empty() && !isMemoryEffectFree(&op)) {
       roots.push_back(op.getResult(0));
@@ -140,7 +142,11 @@ void Planner::seed() {
     }
     if (roots.empty())
       continue;
-    Kernel kernel = Kernel::plan(roots, &op, extents);
+    Kernel kernel = attentions.lookup(roots.front());
+    if (!kernel.isAttention)
+      kernel = Kernel::plan(roots, &op, extents);
+    else if (kernel.ops.back() != &op)
+      continue;
     for (Value input : kernel.inputs)
       read.insert(stripViews(input));
     groups.push_back({{std::move(kernel), &op}, positions.at(&op)});
@@ -301,8 +307,9 @@ void Planner::mergeAll(bool joinsStrangers) {
   }
 }
 
-SmallVector<PlacedKernel, 0> Planner::run() {
-  seed();
+SmallVector<PlacedKernel, 0>
+Planner::run(const DenseMap<Value, Kernel> &attentions) {
+  seed(attentions);
   mergeAll(/*joinsStrangers=*/false);
   mergeAll(/*joinsStrangers=*/true);
   for (Group &group : groups) {
@@ -318,7 +325,8 @@ SmallVector<PlacedKernel, 0> Planner::run() {
   return {groups.begin(), groups.end()};
 }
 
-SmallVector<PlacedKernel, 0> raddle::planKernels(Block &block,
-                                                 const Extents &extents) {
-  return Planner(block, extents).run();
+SmallVector<PlacedKernel, 0>
+raddle::planKernels(Block &block, const Extents &extents,
+                    const DenseMap<Value, Kernel> &attentions) {
+  return Planner(block, extents).run(attentions);
 }

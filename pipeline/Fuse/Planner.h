@@ -18,9 +18,11 @@ struct PlacedKernel {
 
 /// Plans kernels for the fusible ops directly in `block`, and changes nothing.
 /// An op may be in several kernels; each result that is needed outside them is
-/// a root of exactly one.
-llvm::SmallVector<PlacedKernel, 0> planKernels(mlir::Block &block,
-                                               const Extents &extents);
+/// a root of exactly one. The kernels of `attentions` are taken as they are.
+llvm::SmallVector<PlacedKernel, 0>
+planKernels(mlir::Block &block, const Extents &extents,
+            const llvm::DenseMap<mlir::Value, Kernel> &attentions =
+                llvm::DenseMap<mlir::Value, Kernel>());
 
 } // namespace raddle
 
