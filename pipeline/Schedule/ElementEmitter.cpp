@@ -429,6 +429,32 @@ SmallVector<Lanes> ElementEmitter::evaluatePayload(
   return results;
 }
 
+Lanes ElementEmitter::evaluateScalar(linalg::GenericOp op, Value scalar,
+                                     ArrayRef<Point> points) {
+  DenseSet<Value> needed{scalar};
+  SmallVector<Operation *> slice;
+  for (Operation &top : llvm::reverse(*op.getBody())) {
+    if (llvm::none_of(top.getResults(),
+                      [&](Value result) { return needed.contains(result); }))
+      continue;
+    slice.push_back(&top);
+    top.walk(
+        [&](Operation *inner) { needed.insert_range(inner->getOperands()); });
+  }
+
+  SmallVector<IRMapping, 0> lanes(points.size());
+  for (BlockArgument element : op.getBody()->getArguments())
+    if (needed.contains(element))
+      for (auto [lane, value] : llvm::zip_equal(
+               lanes, evaluate(*op.getMatchingOpOperand(element), points)))
+        lane.map(element, value);
+  for (Operation *inner : llvm::reverse(slice))
+    cloneForLanes(*inner, points, lanes);
+  return llvm::map_to_vector<4>(lanes, [&](const IRMapping &lane) {
+    return lane.lookupOrDefault(scalar);
+  });
+}
+
 //===----------------------------------------------------------------------===//
 // Outputs, places and rehearsals
 //===----------------------------------------------------------------------===//

@@ -68,6 +68,11 @@ public:
   evaluatePayload(mlir::linalg::GenericOp op, llvm::ArrayRef<Point> points,
                   const llvm::SmallDenseMap<mlir::OpOperand *, Lanes> &known);
 
+  /// Returns a scalar that the payload of `op` has or captures, at points of
+  /// its loops. Runs only the ops that it needs.
+  Lanes evaluateScalar(mlir::linalg::GenericOp op, mlir::Value scalar,
+                       llvm::ArrayRef<Point> points);
+
   /// Gives `evaluate` a reduction's result, a value for each `Point::row`.
   void provide(mlir::Value result, Lanes rows) {
     provided[result] = std::move(rows);

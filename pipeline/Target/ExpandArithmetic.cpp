@@ -111,11 +111,21 @@ Value Expander::call(StringRef name, ValueRange operands) {
                                                  : operand;
       });
 
-  std::string symbol = onHost ? kImportPrefix.str() : "__nv_";
   auto flags = dyn_cast<arith::ArithFastMathInterface>(op);
-  if (!onHost && wide.isF32() && flags &&
+  bool mayApproximate =
+      !onHost && wide.isF32() && flags &&
       bitEnumContainsAll(flags.getFastMathFlagsAttr().getValue(),
-                         arith::FastMathFlags::afn) &&
+                         arith::FastMathFlags::afn);
+  // One instruction, as it flushes subnormal results.
+  if (mayApproximate && name == "exp2")
+    return resize(
+        LLVM::CallIntrinsicOp::create(
+            *this, wide, getStringAttr("llvm.nvvm.ex2.approx.ftz"), arguments)
+            .getResult(0),
+        type);
+
+  std::string symbol = onHost ? kImportPrefix.str() : "__nv_";
+  if (mayApproximate &&
       llvm::is_contained<std::initializer_list<StringRef>>(
           {"cos", "exp", "log", "log10", "log2", "sin", "tan"}, name))
     symbol += "fast_";
