@@ -19,4 +19,5 @@ raddle_add_library(RaddleSchedule
   Team.cpp
   TensorCoreMultiplier.cpp
   TuningRecord.cpp
+  WarpOps.cpp
   LINK RaddleAnalysis RaddleDialect RaddleSimplify)

@@ -23,6 +23,7 @@
 #include "pipeline/Schedule/FlowBuilder.h"
 #include "pipeline/Schedule/RowLayout.h"
 #include "pipeline/Schedule/Schedules.h"
+#include "pipeline/Schedule/WarpOps.h"
 
 using namespace mlir;
 using namespace raddle;
@@ -313,37 +314,6 @@ Values ReductionSchedule::accumulate(const Seat &seat, const Phase &phase,
           emitter.store(unreduced, points, space.loops);
         return interleave(next);
       });
-}
-
-/// Returns `value` as the lane whose number differs by the bits of `mask` has
-/// it.
-static Value createExchange(OpBuilder &builder, Location loc, Value value,
-                            int32_t mask) {
-  Type type = value.getType(), i32 = builder.getI32Type(),
-       i64 = builder.getI64Type();
-  auto exchangeAs = [&]<typename To, typename From>(Type other) -> Value {
-    Value converted = To::create(builder, loc, other, value);
-    return From::create(builder, loc, type,
-                        createExchange(builder, loc, converted, mask));
-  };
-  if (type == i32 || type.isF32())
-    return gpu::ShuffleOp::create(builder, loc, value, mask,
-                                  GpuTarget::kWarpSize, gpu::ShuffleMode::XOR)
-        .getShuffleResult();
-  if (type.isIndex())
-    return exchangeAs.operator()<arith::IndexCastOp, arith::IndexCastOp>(i64);
-  if (isa<FloatType>(type))
-    return exchangeAs.operator()<arith::BitcastOp, arith::BitcastOp>(
-        builder.getIntegerType(type.getIntOrFloatBitWidth()));
-  if (type.getIntOrFloatBitWidth() < 32)
-    return exchangeAs.operator()<arith::ExtUIOp, arith::TruncIOp>(i32);
-
-  Value half = arith::ConstantIntOp::create(builder, loc, type, 32);
-  Value low = exchangeAs.operator()<arith::TruncIOp, arith::ExtUIOp>(i32);
-  value = arith::ShRUIOp::create(builder, loc, value, half);
-  Value high = exchangeAs.operator()<arith::TruncIOp, arith::ExtUIOp>(i32);
-  return arith::OrIOp::create(builder, loc, low,
-                              arith::ShLIOp::create(builder, loc, high, half));
 }
 
 /// Gives every thread of a row what all its lanes and threads have together.
