@@ -9,8 +9,8 @@ using namespace raddle;
 
 // sm_80 also serves sm_86 and sm_89, which have less shared memory than an
 // A100.
-static constexpr GpuTarget kSm80{"sm_80", "sm_80", 99 << 10, 108};
-static constexpr GpuTarget kSm90{"sm_90", "sm_90a", 227 << 10, 132};
+static constexpr GpuTarget kSm80{"sm_80", "sm_80", 99 << 10, 108, false};
+static constexpr GpuTarget kSm90{"sm_90", "sm_90a", 227 << 10, 132, true};
 static constexpr GpuTarget kTargets[] = {kSm80, kSm90};
 
 ArrayRef<GpuTarget> GpuTarget::all() { return kTargets; }

@@ -28,6 +28,8 @@ struct GpuTarget {
   /// The multiprocessors of the best-known card: for cost models, never for
   /// correctness.
   int64_t multiprocessors;
+  /// Whether it has `wgmma`, bulk copies and clusters.
+  bool hasWarpgroups;
 
   static llvm::ArrayRef<GpuTarget> all();
 

@@ -120,3 +120,15 @@ LogicalResult FusionOp::verifyRegions() {
   }
   return success();
 }
+
+//===----------------------------------------------------------------------===//
+// TensorMapOp
+//===----------------------------------------------------------------------===//
+
+void TensorMapOp::getEffects(
+    SmallVectorImpl<MemoryEffects::EffectInstance> &effects) {
+  if (getWrites())
+    effects.emplace_back(MemoryEffects::Write::get(), &getBufferMutable());
+  else
+    effects.emplace_back(MemoryEffects::Read::get(), &getBufferMutable());
+}

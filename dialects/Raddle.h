@@ -20,10 +20,16 @@ namespace raddle {
 
 /// On a module: the name of the GPU to compile for. See GpuTarget.
 inline constexpr llvm::StringLiteral kTargetAttrName = "raddle.target";
+/// On a contraction's `arith.mulf`, or on the module for all: its f32 factors
+/// may be cut to TF32.
+inline constexpr llvm::StringLiteral kTf32AttrName = "raddle.tf32";
 /// On an outermost forall: the number of threads in each block.
 inline constexpr llvm::StringLiteral kThreadsAttrName = "raddle.threads";
 /// On an outermost forall: what its kernel should be called.
 inline constexpr llvm::StringLiteral kNameAttrName = "raddle.name";
+/// On an outermost forall: `nvvm` attributes for its kernel, such as the size
+/// of a cluster.
+inline constexpr llvm::StringLiteral kDirectivesAttrName = "raddle.directives";
 /// On a thread or lane forall: it has one iteration for each member of its
 /// team, all of which run at once and may wait on each other.
 inline constexpr llvm::StringLiteral kCoresidentAttrName = "raddle.coresident";

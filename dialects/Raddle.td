@@ -133,4 +133,41 @@ def Raddle_CountCopyOp : Raddle_Op<"count_copy"> {
   let assemblyFormat = "$bytes attr-dict";
 }
 
+def Raddle_MultiprocessorsOp : Raddle_Op<"multiprocessors", [Pure]> {
+  let summary = "On the host: how many multiprocessors the GPU has";
+  let results = (outs Index:$result);
+  let assemblyFormat = "attr-dict";
+}
+
+def Raddle_TensorMapOp : Raddle_Op<"tensor_map", [
+    DeclareOpInterfaceMethods<MemoryEffectsOpInterface>]> {
+  let summary = "Describes matrices in a buffer to the tensor memory accelerator";
+  let description = [{
+    A matrix has `lines` lines of `length` elements, each `stride` elements
+    after the one before. A bulk copy moves a box of it, which is swizzled in
+    shared memory by the bytes of one of its lines. The copy's coordinates are
+    the place in a line, the line, and where the matrix begins in `buffer`, in
+    units of 16 bytes. So one map serves a batch in any layout.
+
+    The op stands in a kernel, for all the copies that use it: they read the
+    buffer, or with `writes`, write it. Its operands must be values of the host,
+    where the map is encoded. The result is the address of a kernel parameter.
+
+    ```mlir
+    %map = raddle.tensor_map %buffer(%lines, %length) stride %stride
+        box(128, 64) : memref<?xf16> -> !llvm.ptr
+    ```
+  }];
+  let arguments = (ins
+    MemRefRankOf<[AnyType], [1]>:$buffer,
+    Index:$lines, Index:$length, Index:$stride,
+    I64Attr:$box_lines, I64Attr:$box_length, UnitAttr:$writes);
+  let results = (outs AnyType:$result);
+  let assemblyFormat = [{
+    $buffer `(` $lines `,` $length `)` `stride` $stride
+    `box` `(` $box_lines `,` $box_length `)` (`writes` $writes^)? attr-dict
+    `:` type($buffer) `->` type($result)
+  }];
+}
+
 #endif // RADDLE_DIALECTS_RADDLE_TD

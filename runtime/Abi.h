@@ -76,6 +76,7 @@ struct Frame {
   uint64_t status;
   /// Where `read` leaves its values: `kReadSlots` words.
   const uint64_t *slots;
+  uint64_t multiprocessors;
 };
 
 using EntryCode = void (*)(Frame *);
@@ -88,9 +89,17 @@ inline constexpr int64_t kMaxExtent = int64_t(1) << 48;
 
 inline constexpr uint64_t kReadSlots = 256;
 
-/// The grid, the block and the dynamic shared bytes precede a launch's
-/// parameters.
-inline constexpr uint64_t kLaunchHeaderWords = 7;
+/// The words of a launch are the grid, the block, the dynamic shared bytes and
+/// the number of tensor maps; then one for each other parameter; and then the
+/// tensor maps, which are the kernel's last parameters.
+inline constexpr uint64_t kLaunchHeaderWords = 8;
+
+/// A `raddle.tensor_map`, which the runtime encodes. Sizes count elements.
+struct TensorMap {
+  uint64_t address, elementBytes;
+  uint64_t lines, length, stride;
+  uint64_t boxLines, boxLength;
+};
 
 /// What host code imports besides libm. Each takes the frame, then 64-bit
 /// arguments, and returns a word. Where that is 0 the call has failed, and the

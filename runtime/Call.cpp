@@ -38,6 +38,7 @@ Call::Call(Program &program, size_t entry, std::span<const RaddleValue> inputs,
       entry(program.artifact->description->entries[entry]), inputs(inputs),
       outputs(outputs), stream(stream), memory(device.pool, allocator, stream) {
   constants = program.constants.data();
+  multiprocessors = device.multiprocessors;
 }
 
 Call::~Call() { device.postOffice.putBack(mailboxes); }

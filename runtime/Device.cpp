@@ -27,6 +27,13 @@ Error Device::open(const char *driverPath, int ordinal) {
     arch = 10 * arch + number;
   }
 
+  if (Error error =
+          driver.check(driver.cuDeviceGetAttribute(
+                           &multiprocessors,
+                           CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, device),
+                       "count the GPU's multiprocessors"))
+    return error;
+
   CUcontext primary = nullptr;
   if (Error error =
           driver.check(driver.cuDevicePrimaryCtxRetain(&primary, device),

@@ -50,6 +50,7 @@ public:
   PostOffice postOffice{driver};
   char name[256] = {};
   int arch = 0;
+  int multiprocessors = 0;
 
 private:
   Error identify(Stream &stream);

@@ -40,6 +40,7 @@
   X(cuStreamGetId)                                                             \
   X(cuStreamIsCapturing)                                                       \
   X(cuStreamSynchronize)                                                       \
+  X(cuTensorMapEncodeTiled)                                                    \
   X(cuStreamWaitEvent)
 
 namespace raddle::runtime {

@@ -137,6 +137,34 @@ Error Program::allowSharedMemory(uint64_t kernel, uint64_t bytes) {
   return error;
 }
 
+/// The third axis lets a copy say where its matrix begins. The map of an empty
+/// tensor cannot be encoded, and no copy uses it.
+static Error encode(const Driver &driver, const abi::TensorMap &map,
+                    CUtensorMap &encoded) {
+  if (!map.lines || !map.length || !map.stride)
+    return {};
+  CUtensorMapDataType type =
+      map.elementBytes == 1   ? CU_TENSOR_MAP_DATA_TYPE_UINT8
+      : map.elementBytes == 2 ? CU_TENSOR_MAP_DATA_TYPE_UINT16
+                              : CU_TENSOR_MAP_DATA_TYPE_UINT32;
+  uint64_t lineBytes = map.boxLength * map.elementBytes;
+  CUtensorMapSwizzle swizzle = lineBytes == 128  ? CU_TENSOR_MAP_SWIZZLE_128B
+                               : lineBytes == 64 ? CU_TENSOR_MAP_SWIZZLE_64B
+                               : lineBytes == 32 ? CU_TENSOR_MAP_SWIZZLE_32B
+                                                 : CU_TENSOR_MAP_SWIZZLE_NONE;
+  cuuint64_t extents[] = {map.length, map.lines, uint64_t(1) << 31};
+  cuuint64_t strides[] = {map.stride * map.elementBytes, abi::kAlignment};
+  cuuint32_t box[] = {cuuint32_t(map.boxLength), cuuint32_t(map.boxLines), 1};
+  cuuint32_t steps[] = {1, 1, 1};
+  return driver.check(
+      driver.cuTensorMapEncodeTiled(&encoded, type, std::size(extents),
+                                    toPointer(map.address), extents, strides,
+                                    box, steps, CU_TENSOR_MAP_INTERLEAVE_NONE,
+                                    swizzle, CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
+                                    CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE),
+      "encode a tensor map");
+}
+
 Error Program::launch(uint64_t kernel, uint64_t *words, Stream stream) {
   const abi::Kernel &info = variant->kernels[kernel];
   uint64_t largest = *std::max_element(words, words + abi::kLaunchHeaderWords);
@@ -147,11 +175,20 @@ Error Program::launch(uint64_t kernel, uint64_t *words, Stream stream) {
   if (Error error = allowSharedMemory(kernel, sharedBytes))
     return error;
 
-  thread_local std::vector<void *> parameters;
-  parameters.resize(info.numParameters);
-  for (size_t index = 0; index < parameters.size(); ++index)
-    parameters[index] = &words[abi::kLaunchHeaderWords + index];
   const Driver &driver = device->driver;
+  thread_local std::vector<void *> parameters;
+  thread_local std::vector<CUtensorMap> maps;
+  maps.resize(words[7]);
+  parameters.clear();
+  uint64_t *next = words + abi::kLaunchHeaderWords;
+  while (parameters.size() < info.numParameters - maps.size())
+    parameters.push_back(next++);
+  const auto *map = reinterpret_cast<const abi::TensorMap *>(next);
+  for (CUtensorMap &encoded : maps) {
+    if (Error error = encode(driver, *map++, encoded))
+      return error;
+    parameters.push_back(&encoded);
+  }
   return driver.check(
       driver.cuLaunchKernel(functions[kernel].handle, words[0], words[1],
                             words[2], words[3], words[4], words[5], sharedBytes,

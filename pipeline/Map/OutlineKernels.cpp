@@ -137,6 +137,7 @@ void Outliner::outline(scf::ForallOp grid) {
   int64_t threads = getBlockSize(grid);
   std::optional<int64_t> bound = getIterationBound(grid);
   Value sharedBytes = claimSharedMemory(*grid.getBody());
+  Attribute directives = grid->getAttr(kDirectivesAttrName);
 
   IndexBuilder host(grid);
   IterationSpace space(host, grid);
@@ -180,6 +181,9 @@ void Outliner::outline(scf::ForallOp grid) {
       b, name, b.getFunctionType(arguments.getTypes(), {}));
   kernel->setAttr(gpu::GPUDialect::getKernelFuncAttrName(), b.getUnitAttr());
   kernel.setKnownBlockSize(ArrayRef<int32_t>{static_cast<int>(threads), 1, 1});
+  if (directives)
+    for (NamedAttribute directive : cast<DictionaryAttr>(directives))
+      kernel->setAttr(directive.getName(), directive.getValue());
 
   IRMapping mapping;
   mapping.map(arguments, kernel.getArguments());

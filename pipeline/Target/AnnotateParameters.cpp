@@ -13,6 +13,7 @@
 //===----------------------------------------------------------------------===//
 
 #include "dialects/GpuTarget.h"
+#include "dialects/Raddle.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
@@ -125,6 +126,8 @@ static bool isOnlyRead(Value buffer) {
       return isOnlyRead(user->getResult(0));
     if (auto copy = dyn_cast<nvgpu::DeviceAsyncCopyOp>(user))
       return &use == &copy.getSrcMutable();
+    if (auto map = dyn_cast<TensorMapOp>(user))
+      return !map.getWrites();
     return isa<memref::LoadOp, memref::DimOp, vector::LoadOp,
                vector::MaskedLoadOp>(user);
   });

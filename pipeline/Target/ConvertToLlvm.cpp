@@ -110,6 +110,15 @@ static LogicalResult convert(ModuleOp module) {
   return success();
 }
 
+/// A kernel uses a tensor map where the driver has put it, and never a copy.
+static void pinTensorMaps(gpu::GPUModuleOp kernels) {
+  for (auto kernel : kernels.getOps<LLVM::LLVMFuncOp>())
+    for (unsigned index : llvm::seq(kernel.getNumArguments()))
+      if (kernel.getArgAttr(index, LLVM::LLVMDialect::getByValAttrName()))
+        kernel.setArgAttr(index, NVVM::NVVMDialect::getGridConstantAttrName(),
+                          UnitAttr::get(kernel.getContext()));
+}
+
 /// ptxas ends a file's name at any quote, escaped or not.
 static LLVM::DIFileAttr getFile(FileLineColLoc position) {
   std::string name = position.getFilename().str();
@@ -160,5 +169,6 @@ void ConvertToLlvm::runOnOperation() {
   llvm::for_each(module.getOps<gpu::GPUModuleOp>(), unrollVectors);
   if (failed(convert(module)))
     return signalPassFailure();
+  llvm::for_each(module.getOps<gpu::GPUModuleOp>(), pinTensorMaps);
   llvm::for_each(module.getOps<gpu::GPUModuleOp>(), addLineScopes);
 }

@@ -69,8 +69,10 @@ static std::unique_ptr<TargetMachine> createMachine(StringRef chip,
 
 static uint64_t countParameterBytes(const Function &kernel) {
   uint64_t bytes = 0;
-  for (Type *type : kernel.getFunctionType()->params()) {
-    uint64_t size = kernel.getDataLayout().getTypeAllocSize(type);
+  for (const Argument &parameter : kernel.args()) {
+    uint64_t size = kernel.getDataLayout().getTypeAllocSize(
+        parameter.hasByValAttr() ? parameter.getParamByValType()
+                                 : parameter.getType());
     bytes = alignTo(bytes, size) + size;
   }
   return bytes;

@@ -274,17 +274,22 @@ void HostLowering::lowerLaunch(gpu::LaunchFuncOp launch) {
       size = arith::ExtSIOp::create(builder, i64, size);
   }
 
-  unsigned position = 0;
+  words.push_back(word(kernel.tensorMaps.size()));
+
+  SmallVector<Value> fields;
   for (Value operand : launch.getKernelOperands())
-    for (Value field : getFields(operand))
-      if (kernel.used[position++])
-        words.push_back(field);
+    llvm::append_range(fields, getFields(operand));
+  for (unsigned position : kernel.used.set_bits())
+    words.push_back(fields[position]);
   if (kernel.hasChecks) {
     words.push_back(loadFromFrame(offsetof(abi::Frame, status)));
     words.push_back(word(sites.size() + 1));
     llvm::append_range(sites,
                        launch->getAttrOfType<ArrayAttr>(kChecksAttrName));
   }
+  for (ArrayRef<LaunchWord> map : kernel.tensorMaps)
+    for (auto [field, constant] : map)
+      words.push_back(field ? fields[*field] : word(constant));
   callOrReturn(service::kLaunch, {word(kernel.index), pack(words)}, i64);
 }
 
@@ -324,7 +329,8 @@ LogicalResult HostLowering::lower(Operation *op) {
     return success();
   }
   if (!touchesMemRef(op) &&
-      !isa<gpu::LaunchFuncOp, CountCopyOp, func::ReturnOp>(op))
+      !isa<gpu::LaunchFuncOp, CountCopyOp, MultiprocessorsOp, func::ReturnOp>(
+          op))
     return success();
 
   LogicalResult result = success();
@@ -338,6 +344,11 @@ LogicalResult HostLowering::lower(Operation *op) {
       .Case([&](memref::CopyOp op) { lowerCopy(op); })
       .Case([&](CountCopyOp op) {
         call(service::kCountCopy, op.getBytes(), i64);
+      })
+      .Case([&](MultiprocessorsOp op) {
+        op.replaceAllUsesWith(loadWord(
+            frame, offsetof(abi::Frame, multiprocessors) / sizeof(uint64_t),
+            op.getType()));
       })
       .Case([&](memref::LoadOp load) {
         if (load.getType().isIntOrIndexOrFloat())

@@ -1,6 +1,7 @@
 //===- KernelAbi.cpp - A kernel's parameters, memory and checks -----------===//
 
 #include "dialects/GpuTarget.h"
+#include "dialects/Raddle.h"
 #include "mlir/Conversion/LLVMCommon/MemRefBuilder.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/LLVMIR/NVVMDialect.h"
@@ -34,12 +35,18 @@ private:
   LogicalResult lowerStore(Op store, Value memref);
   LogicalResult lowerAlloca(memref::AllocaOp alloca);
   LogicalResult lowerSharedMemory(gpu::DynamicSharedMemoryOp shared);
+  LogicalResult lowerTensorMap(TensorMapOp map);
+  DictionaryAttr addParameter(LLVM::PoisonOp map);
   Value makeDescriptor(Value memref);
   void lowerChecks();
 
   gpu::GPUFuncOp kernel;
   SymbolTable &symbols;
   SmallVector<cf::AssertOp> checks;
+  KernelAbi abi;
+  unsigned numOperands = 0;
+  /// What stands for each tensor map, until it becomes a parameter.
+  SmallVector<LLVM::PoisonOp> tensorMaps;
 };
 } // namespace
 
@@ -122,6 +129,48 @@ KernelLowering::lowerSharedMemory(gpu::DynamicSharedMemoryOp shared) {
   return success();
 }
 
+LogicalResult KernelLowering::lowerTensorMap(TensorMapOp map) {
+  eraseLater(map);
+  if (map->use_empty())
+    return success();
+  auto count = [&](int64_t number) { return builder.getIndexAttr(number); };
+  OpFoldResult members[] = {
+      get(map.getBuffer()).base,
+      count(getStorageBytes(getElementTypeOrSelf(map.getBuffer()))),
+      map.getLines(),
+      map.getLength(),
+      map.getStride(),
+      count(map.getBoxLines()),
+      count(map.getBoxLength())};
+  SmallVector<LaunchWord, 0> &words = abi.tensorMaps.emplace_back();
+  for (OpFoldResult member : members) {
+    if (std::optional<int64_t> constant = getConstantIntValue(member)) {
+      words.push_back({std::nullopt, *constant});
+      continue;
+    }
+    auto field = dyn_cast<BlockArgument>(cast<Value>(member));
+    if (!field || !field.getOwner()->isEntryBlock())
+      return map.emitOpError("needs operands that the host knows");
+    words.push_back({field.getArgNumber() - numOperands});
+  }
+  tensorMaps.push_back(LLVM::PoisonOp::create(builder, map.getType()));
+  map.replaceAllUsesWith(tensorMaps.back().getResult());
+  return success();
+}
+
+/// Makes a tensor map a parameter that is passed by value, and returns its
+/// attributes.
+DictionaryAttr KernelLowering::addParameter(LLVM::PoisonOp map) {
+  constexpr int64_t kBytes = 128;
+  map.replaceAllUsesWith(body.addArgument(map.getType(), map.getLoc()));
+  map.erase();
+  return builder.getDictionaryAttr(
+      {{LLVM::LLVMDialect::getByValAttrName(),
+        TypeAttr::get(LLVM::LLVMArrayType::get(builder.getI8Type(), kBytes))},
+       {LLVM::LLVMDialect::getAlignAttrName(),
+        builder.getI64IntegerAttr(kBytes)}});
+}
+
 /// Packs a buffer as upstream's patterns expect it. They only compute
 /// addresses, so the extents are left out, and cost no parameters.
 Value KernelLowering::makeDescriptor(Value memref) {
@@ -153,6 +202,7 @@ LogicalResult KernelLowering::lower(Operation *op) {
       .Case([&](memref::AllocaOp op) { return lowerAlloca(op); })
       .Case(
           [&](gpu::DynamicSharedMemoryOp op) { return lowerSharedMemory(op); })
+      .Case([&](TensorMapOp op) { return lowerTensorMap(op); })
       .Case([&](cf::AssertOp check) -> LogicalResult {
         if (!check->hasAttr(kCheckAttrName))
           return check.emitOpError("needs raddle-number-checks first");
@@ -210,7 +260,7 @@ void KernelLowering::lowerChecks() {
 }
 
 FailureOr<KernelAbi> KernelLowering::run() {
-  unsigned numOperands = kernel.getNumArguments();
+  numOperands = kernel.getNumArguments();
   if (body.getNumArguments() != numOperands)
     return kernel.emitOpError("must take its memory from "
                               "gpu.dynamic_shared_memory and memref.alloca");
@@ -244,7 +294,6 @@ FailureOr<KernelAbi> KernelLowering::run() {
   IRRewriter rewriter(builder.getContext());
   (void)runRegionDCE(rewriter, body);
 
-  KernelAbi abi;
   SmallVector<DictionaryAttr> attrs;
   for (auto [field, attr] : llvm::zip_equal(entry.getArguments(), fieldAttrs)) {
     abi.used.push_back(!field.use_empty());
@@ -258,6 +307,8 @@ FailureOr<KernelAbi> KernelLowering::run() {
     kernel->setAttr(kChecksAttrName, builder.getUnitAttr());
   }
   attrs.resize(entry.getNumArguments());
+  for (LLVM::PoisonOp map : tensorMaps)
+    attrs.push_back(addParameter(map));
   kernel.setFunctionType(builder.getFunctionType(entry.getArgumentTypes(), {}));
   kernel.setAllArgAttrs(attrs);
   return abi;
