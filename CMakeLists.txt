@@ -2,6 +2,8 @@ cmake_minimum_required(VERSION 3.25)
 project(Raddle VERSION 0.1.0 LANGUAGES C CXX)
 
 option(RADDLE_BUILD_TESTS "Build the tests" ON)
+option(RADDLE_BUILD_PYTHON "Build the Python package, which needs nanobind" ON)
+set(RADDLE_BUNDLE "" CACHE PATH "Another build's bundle: build only the Python package, on top of it")
 
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
@@ -14,6 +16,11 @@ set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 set(CMAKE_ARCHIVE_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 add_compile_options(-Wall -Wextra -Wno-unused-parameter -Werror)
 include_directories(${PROJECT_SOURCE_DIR})
+
+if(RADDLE_BUNDLE)
+  add_subdirectory(python)
+  return()
+endif()
 
 list(APPEND CMAKE_MODULE_PATH ${PROJECT_SOURCE_DIR}/cmake)
 include(CudaParts)
@@ -28,6 +35,10 @@ add_subdirectory(tools/raddle)
 add_subdirectory(tools/raddle-opt)
 add_subdirectory(tools/tidy)
 include(Bundle)
+
+if(RADDLE_BUILD_PYTHON)
+  add_subdirectory(python)
+endif()
 
 if(RADDLE_BUILD_TESTS)
   enable_testing()

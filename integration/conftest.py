@@ -19,3 +19,11 @@ def raddle(tmp_path):
 def rng(request):
     """Seeded by the test's name, so that a failure repeats."""
     return np.random.default_rng(zlib.crc32(request.node.name.encode()))
+
+
+@pytest.fixture(autouse=True)
+def cache(tmp_path_factory, monkeypatch):
+    """The Python package's cache: empty, and never the user's."""
+    folder = tmp_path_factory.mktemp("cache") / "raddle"
+    monkeypatch.setenv("RADDLE_CACHE_DIR", str(folder))
+    return folder
