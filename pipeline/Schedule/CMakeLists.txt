@@ -4,6 +4,8 @@ raddle_add_library(RaddleSchedule
   Buffer.cpp
   Candidates.cpp
   ElementEmitter.cpp
+  FewRows.cpp
+  FewRowsLayout.cpp
   FlowBuilder.cpp
   ForallNests.cpp
   IndexAlgebra.cpp
@@ -20,4 +22,5 @@ raddle_add_library(RaddleSchedule
   TensorCoreMultiplier.cpp
   TuningRecord.cpp
   WarpOps.cpp
+  Windows.cpp
   LINK RaddleAnalysis RaddleDialect RaddleSimplify)

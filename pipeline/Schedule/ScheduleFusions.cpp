@@ -6,7 +6,8 @@
 // A fusion on the host whose shapes or offsets are dynamic gets two versions if
 // that pays. The fast one has 32-bit indices, and assumes that the values which
 // decide its vectors' alignment are multiples of their width. The host checks
-// both, and else launches the one that assumes nothing.
+// both, and else launches the one that assumes nothing. A product whose rows
+// are dynamic gets one more, for calls in which they are few.
 //
 //===----------------------------------------------------------------------===//
 
@@ -21,8 +22,10 @@
 #include "mlir/IR/TypeUtilities.h"
 #include "pipeline/Analysis/Foralls.h"
 #include "pipeline/Schedule/Candidates.h"
+#include "pipeline/Schedule/FewRows.h"
 #include "pipeline/Schedule/Passes.h"
 #include "pipeline/Schedule/Schedules.h"
+#include "pipeline/Schedule/Windows.h"
 
 namespace raddle {
 #define GEN_PASS_DEF_SCHEDULEFUSIONSPASS
@@ -47,7 +50,9 @@ public:
 private:
   void countCopy();
   Indices getSizes();
+  linalg::GenericOp getLoneReduction();
   void emit(Assumptions &assumptions);
+  void emitIfRowsAreFew(const Indices &sizes);
   Value check(const Assumptions &assumptions, const Indices &sizes);
 
   FusionOp fusion;
@@ -116,6 +121,14 @@ Indices FusionScheduler::getSizes() {
   return sizes;
 }
 
+/// Returns the one reduction, if the fusion has a grid to itself and stores
+/// only what follows from its results.
+linalg::GenericOp FusionScheduler::getLoneReduction() {
+  bool isLone = reductions.size() == 1 && !fusion.getUnreduced() &&
+                getLevelAround(fusion) == Level::Host;
+  return isLone ? reductions.front() : nullptr;
+}
+
 void FusionScheduler::emit(Assumptions &assumptions) {
   ElementEmitter emitter(builder, fusion, buffers, assumptions);
   Team team(fusion, builder, emitter.index);
@@ -124,11 +137,47 @@ void FusionScheduler::emit(Assumptions &assumptions) {
 
   // Index arithmetic in a loop is always worth narrowing.
   assumptions.areMissed |= !assumptions.isNarrow;
-  std::optional<Contraction> product = Contraction::match(reductions.front());
-  if (product && team.isGrid() && reductions.size() == 1 &&
-      !fusion.getUnreduced())
-    return scheduleContraction(emitter, team, *product);
+  if (linalg::GenericOp op = getLoneReduction()) {
+    if (std::optional<FewRowProduct> product = FewRowProduct::match(op);
+        product && product->rows &&
+        succeeded(scheduleFewRows(emitter, team, *product)))
+      return;
+    if (std::optional<Contraction> product = Contraction::match(op))
+      return scheduleContraction(emitter, team, *product);
+    if (succeeded(scheduleWindows(emitter, team, op)))
+      return;
+  }
   scheduleReductions(emitter, team, reductions);
+}
+
+/// Leaves the builder where the other calls go.
+void FusionScheduler::emitIfRowsAreFew(const Indices &sizes) {
+  linalg::GenericOp op = getLoneReduction();
+  std::optional<FewRowProduct> product =
+      op ? FewRowProduct::match(op) : std::nullopt;
+  if (!product || product->rows)
+    return;
+  ElementEmitter shapes(builder, fusion, buffers, nothing);
+  LinearForm rows = 1;
+  for (unsigned loop : product->activations.loops)
+    rows = shapes.index.multiply(rows, shapes.getLoopExtents(op)[loop]);
+  Value areFew =
+      index.both(shapes.index.lessThan(0, rows),
+                 shapes.index.lessThan(rows, FewRowProduct::kMaxRows + 1));
+
+  auto versions = scf::IfOp::create(builder, loc, index.lessThan(0, 0),
+                                    /*withElseRegion=*/true);
+  Assumptions fast{
+      .isNarrow = true, .mayAssume = true, .host = fusion->getParentRegion()};
+  builder.setInsertionPoint(versions.thenYield());
+  ElementEmitter emitter(builder, fusion, buffers, fast);
+  Team team(fusion, builder, emitter.index);
+  if (succeeded(scheduleFewRows(emitter, team, *product))) {
+    builder.setInsertionPoint(versions);
+    versions.getConditionMutable().assign(
+        index.both(areFew, check(fast, sizes)));
+  }
+  builder.setInsertionPoint(versions.elseYield());
 }
 
 Value FusionScheduler::check(const Assumptions &assumptions,
@@ -165,6 +214,7 @@ void FusionScheduler::run() {
     return emit(fixed);
   }
 
+  emitIfRowsAreFew(sizes);
   auto versions = scf::IfOp::create(builder, loc, index.lessThan(0, 0),
                                     /*withElseRegion=*/true);
   Assumptions general{.isNarrow = isSmall, .host = fusion->getParentRegion()};
