@@ -7,6 +7,7 @@
 #include "pipeline/Analysis/Combiner.h"
 #include "pipeline/Analysis/Contraction.h"
 #include "pipeline/Analysis/Estimates.h"
+#include "pipeline/Analysis/FewRowProduct.h"
 #include "pipeline/Analysis/Foralls.h"
 #include "llvm/ADT/TypeSwitch.h"
 
@@ -22,6 +23,8 @@ static constexpr double kMathInstructions = 16;
 static constexpr double kLoopTrips = 64;
 /// How many rows, a block to each, it takes to keep memory busy.
 static constexpr double kRowsToSaturate = 64;
+/// How many columns of a few-row product share the computing of its rows.
+static constexpr double kColumnsToShare = 32;
 
 // What keeps a kernel's code, parameters and planning time bounded.
 static constexpr size_t kMaxOps = 64;
@@ -47,6 +50,13 @@ Value raddle::stripViews(Value tensor) {
 static bool isReduction(Operation *op) {
   auto generic = dyn_cast<linalg::GenericOp>(op);
   return generic && generic.getNumReductionLoops() != 0;
+}
+
+/// Returns true if `op` has a schedule that shares no loops with other ops. A
+/// product with one row does as well as a reduction, which can.
+static bool isScheduledAsProduct(linalg::GenericOp op) {
+  std::optional<FewRowProduct> product = FewRowProduct::match(op);
+  return (product && product->rows > 1) || Contraction::match(op);
 }
 
 bool raddle::isUnread(OpOperand &operand) {
@@ -257,10 +267,10 @@ LogicalResult KernelPlanner::addReduction(linalg::GenericOp op) {
   if (!lead) {
     lead = op;
     loops = extents.getLoops(op);
-    isProduct = Contraction::match(op).has_value();
+    isProduct = isScheduledAsProduct(op);
     return success();
   }
-  return success(!isProduct && !Contraction::match(op) &&
+  return success(!isProduct && !isScheduledAsProduct(op) &&
                  op.getIteratorTypes() == lead.getIteratorTypes() &&
                  readsOwnRow(op, *op.getDpsInitOperand(0)) &&
                  Combiner::match(op) && Combiner::match(lead));
@@ -340,8 +350,12 @@ Access KernelPlanner::getAccess(Operation *op, Access access,
   if (keepsOrder(generic, read))
     return access;
   if (isReduction(op) && isProduct) {
-    access.feedsProduct = true;
-    access.count = size;
+    // With few rows, a weight is computed once, and goes to no tile.
+    std::optional<FewRowProduct> product = FewRowProduct::match(generic);
+    access.feedsProduct = !product || !product->rows;
+    bool isRecomputed =
+        !access.feedsProduct && &read != product->weights.operand;
+    access.count = isRecomputed ? access.count / kColumnsToShare : size;
   }
   AffineMap map = generic.getMatchingIndexingMap(&read);
   access.mayMissElements |= !map.isProjectedPermutation();
