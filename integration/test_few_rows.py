@@ -53,7 +53,7 @@ ELEMENTS = ["f16 f16 f32", "bf16 bf16 f32", "i8 i8 i32", "f16 i8 f32", "f32 f32 
 def test_weights_are_read_once_in_vectors(raddle, rng, layout, elements, rows):
     sizes = {"m": rows, "n": 256, "k": 1024}
     stats = check(raddle, rng, layout, sizes, elements)
-    assert stats["launches"] == 1
+    assert stats["launches"] <= 2
     assert stats["threads"] >= 1024
     assert stats["access_bytes"] >= 14
     if rows > 1 and "f32 f32" not in elements:

@@ -9,7 +9,11 @@ from test_schedules import DTYPES, draw, tensor
 OPS = {
     ("nhwc", "depthwise"): "depthwise_conv_2d_nhwc_hwc",
     ("nchw", "depthwise"): "depthwise_conv_2d_nchw_chw",
-    **{(layout, kind): f"pooling_{layout}_{kind}" for layout in ("nhwc", "nchw") for kind in ("max", "sum")},
+    **{
+        (layout, kind): f"pooling_{layout}_{kind}"
+        for layout in ("nhwc", "nchw")
+        for kind in ("max", "sum")
+    },
 }
 
 
@@ -28,7 +32,9 @@ def make(rng, layout, kind, sizes, taps=3, stride=1, dilation=1, element="f32", 
         want = start + np.einsum("nchwij,cij->nchw", windows, filters)
         filters = filters.transpose(1, 2, 0) if layout == "nhwc" else filters
     else:
-        want = np.maximum(start, windows.max((4, 5))) if kind == "max" else start + windows.sum((4, 5))
+        want = (
+            np.maximum(start, windows.max((4, 5))) if kind == "max" else start + windows.sum((4, 5))
+        )
         filters = np.zeros((taps, taps), image.dtype)
     image, padded, start, want = (a.transpose(order) for a in (image, padded, start, want))
 

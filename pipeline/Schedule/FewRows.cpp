@@ -587,6 +587,9 @@ bool FewRowsSchedule::beatsReduction() {
 LogicalResult FewRowsSchedule::run() {
   if (problem.batches * problem.columns * problem.depth == 0)
     return failure();
+  // `movmatrix` needs a later PTX than sm_80 gets.
+  if (mmaType && !problem.alongK && GpuTarget::of(op).name == "sm_80")
+    return failure();
   bool isBetter = beatsReduction();
   if (!choose(emitter.fusion, "few_rows", std::array{isBetter, !isBetter},
               [](bool use) { return Parameters{{"use", use}}; }))
