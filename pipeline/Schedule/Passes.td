@@ -50,7 +50,12 @@ def ScheduleFusionsPass : Pass<"raddle-schedule-fusions"> {
     One inside a user's forall is spread over the threads of that block or warp,
     or runs in its one thread. The schedule follows from the most demanding op:
     a contraction, a reduction, or neither.
+
+    Its parameters are those that a tuning record has for the fusion, or that its
+    `raddle.schedule` names, or else the cost model's.
   }];
+  let options = [
+    Option<"record", "tuning", "std::string", "", "The path of a tuning record">];
   let dependentDialects = [
     "::mlir::arith::ArithDialect", "::mlir::gpu::GPUDialect",
     "::mlir::math::MathDialect", "::mlir::memref::MemRefDialect",

@@ -247,7 +247,18 @@ static LogicalResult checkSchedulable(FusionOp fusion) {
 namespace {
 struct ScheduleFusions
     : raddle::impl::ScheduleFusionsPassBase<ScheduleFusions> {
-  explicit ScheduleFusions(Tuning tuning = {}) : tuning(std::move(tuning)) {}
+  using Base::Base;
+  explicit ScheduleFusions(Tuning tuning) : tuning(std::move(tuning)) {}
+
+  LogicalResult initialize(MLIRContext *context) override {
+    if (record.empty())
+      return success();
+    llvm::Expected<TuningRecord> read = TuningRecord::read(record);
+    if (!read)
+      return emitError(UnknownLoc::get(context), toString(read.takeError()));
+    tuning.record = std::move(*read);
+    return success();
+  }
 
   void runOnOperation() override {
     SmallVector<FusionOp> fusions;
