@@ -99,6 +99,7 @@ void raddle::addStage(OpPassManager &pm, Stage stage,
     pm.addPass(createPlaceTemporariesPass());
     pm.addPass(createPlaceBarriersPass());
     pm.addPass(createDistributeForallsPass());
+    pm.addPass(createInvertDivisorsPass());
     pm.addPass(createOutlineKernelsPass());
     pm.addPass(createPlanMemoryPass());
     return;

@@ -3,6 +3,7 @@ raddle_add_library(RaddleMap
   Accesses.cpp
   DistributeForalls.cpp
   ElectLeaders.cpp
+  InvertDivisors.cpp
   OutlineKernels.cpp
   PlaceBarriers.cpp
   PlaceTemporaries.cpp

@@ -71,6 +71,15 @@ def DistributeForallsPass
     "::mlir::gpu::GPUDialect"];
 }
 
+def InvertDivisorsPass : Pass<"raddle-invert-divisors", "::mlir::ModuleOp"> {
+  let summary = "Multiplies by an inverse where a kernel would divide";
+  let description = [{
+    For an unsigned division or remainder of 32 or 64 bits whose divisor the
+    host can compute. The result is exact for every dividend.
+  }];
+  let dependentDialects = ["::mlir::arith::ArithDialect"];
+}
+
 def OutlineKernelsPass : Pass<"raddle-outline-kernels", "::mlir::ModuleOp"> {
   let summary = "Replaces each block forall by a kernel and its launch";
   let description = [{

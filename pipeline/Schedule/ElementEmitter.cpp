@@ -6,6 +6,7 @@
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/Dialect/UB/IR/UBOps.h"
+#include "mlir/Dialect/Vector/IR/VectorOps.h"
 #include "mlir/IR/Matchers.h"
 #include "mlir/IR/TypeUtilities.h"
 #include "pipeline/Analysis/Estimates.h"
@@ -28,8 +29,8 @@ ElementEmitter::ElementEmitter(OpBuilder &builder, FusionOp fusion,
                                ArrayRef<Buffer> buffers,
                                Assumptions &assumptions)
     : builder(builder), loc(fusion.getLoc()), fusion(fusion),
-      index(builder, loc, assumptions), described(buffers),
-      assumptions(assumptions) {
+      index(builder, loc, assumptions), outermost(builder.getBlock()),
+      described(buffers), assumptions(assumptions) {
   for (OpOperand &input : fusion.getInputsMutable())
     extents[fusion.getBody()->getArgument(input.getOperandNumber())] =
         index.liftAll(fusion.getMixedExtents(input));
@@ -45,6 +46,11 @@ ElementEmitter::ElementEmitter(OpBuilder &builder, FusionOp fusion,
   }
   for (const Buffer &buffer : buffers)
     this->buffers.push_back(buffer.lift(index));
+
+  workCount = estimateCount(getExtents(fusion.getYielded().front()));
+  for (auto op : fusion.getOps<linalg::GenericOp>())
+    if (op.getNumReductionLoops() != 0)
+      workCount = estimateCount(getLoopExtents(op));
 }
 
 Indices ElementEmitter::inferExtents(OpResult tensor) {
@@ -261,20 +267,29 @@ Lanes ElementEmitter::load(BlockArgument input, ArrayRef<Point> points) {
 
   int64_t elementBytes = getElementBytes(input.getType());
   double count = estimateCount(getExtents(input));
+  Traffic::Input &use = traffic.inputs[input];
   if (addresses.size() == 2 && addresses[1] - addresses[0] == 1) {
+    use.isAdjacent = true;
     int64_t width = GpuTarget::kVectorBytes / elementBytes;
     traffic.adjacentBytes += count * elementBytes;
     if (traffic.vectorWidth == 0 || width < traffic.vectorWidth)
       traffic.vectorWidth = width;
   } else if (addresses.size() == 2) {
+    use.isScattered = true;
     traffic.scatteredBytes += count * elementBytes;
   }
 
   Lanes values = createLoads(builder, loc, index, buffer.flat, addresses);
-  if (4 * count >= estimateCount(getExtents(fusion.getYielded().front())))
-    for (Value value : values)
-      traffic.vectorSurplus +=
-          value.getDefiningOp<memref::LoadOp>() ? -elementBytes : elementBytes;
+  ++use.loads;
+  use.last = values.front();
+  use.isNested |= builder.getBlock() != outermost;
+  use.isLarge = 4 * count >= workCount;
+  for (Value value : use.isLarge ? ArrayRef(values) : ArrayRef<Value>()) {
+    traffic.loadedBytes += elementBytes;
+    (value.getDefiningOp<memref::LoadOp>() ? traffic.singleBytes
+                                           : traffic.vectorBytes) +=
+        elementBytes;
+  }
   return values;
 }
 
@@ -358,6 +373,36 @@ Lanes ElementEmitter::choose(Type type, ArrayRef<Point> points,
 // Payloads
 //===----------------------------------------------------------------------===//
 
+/// Clones `op` for two lanes at a time, if it is arithmetic on 16-bit floats
+/// that the GPU does in pairs.
+static LogicalResult cloneForPairs(OpBuilder &builder, Operation &op,
+                                   MutableArrayRef<IRMapping> lanes) {
+  if (!isa<arith::AddFOp, arith::SubFOp, arith::MulFOp, arith::MaximumFOp,
+           arith::MinimumFOp, arith::MaxNumFOp, arith::MinNumFOp>(op) ||
+      op.getResult(0).getType().getIntOrFloatBitWidth() != 16 ||
+      lanes.size() % 2 != 0 || llvm::all_of(op.getOperands(), [&](Value value) {
+        return lanes[0].lookupOrDefault(value) ==
+               lanes[1].lookupOrDefault(value);
+      }))
+    return failure();
+
+  auto type = VectorType::get(2, op.getResult(0).getType());
+  for (; !lanes.empty(); lanes = lanes.drop_front(2)) {
+    IRMapping pairs;
+    for (Value value : op.getOperands())
+      pairs.map(value, vector::FromElementsOp::create(
+                           builder, op.getLoc(), type,
+                           ValueRange{lanes[0].lookupOrDefault(value),
+                                      lanes[1].lookupOrDefault(value)}));
+    Value pair = builder.clone(op, pairs)->getResult(0);
+    pair.setType(type);
+    for (int64_t lane : {0, 1})
+      lanes[lane].map(op.getResult(0), vector::ExtractOp::create(
+                                           builder, op.getLoc(), pair, lane));
+  }
+  return success();
+}
+
 void ElementEmitter::cloneForLanes(Operation &op, ArrayRef<Point> points,
                                    MutableArrayRef<IRMapping> lanes) {
   if (auto loop = dyn_cast<linalg::IndexOp>(op)) {
@@ -378,6 +423,9 @@ void ElementEmitter::cloneForLanes(Operation &op, ArrayRef<Point> points,
       lane.map(read.getResult(), value);
     return;
   }
+
+  if (succeeded(cloneForPairs(builder, op, lanes)))
+    return;
 
   SmallVector<Operation *> clones;
   for (auto [point, lane] : llvm::zip_equal(points, lanes)) {
@@ -477,9 +525,15 @@ void ElementEmitter::store(ArrayRef<int64_t> outputs, ArrayRef<Point> points,
     Value flat = getOutput(output).flat;
     int64_t singles =
         createStores(builder, loc, index, flat, write.first, write.second);
-    traffic.vectorSurplus +=
-        (std::ssize(points) - 2 * singles) * getElementBytes(flat.getType());
+    int64_t elementBytes = getElementBytes(flat.getType());
+    traffic.singleBytes += singles * elementBytes;
+    traffic.vectorBytes += (std::ssize(points) - singles) * elementBytes;
   }
+}
+
+void ElementEmitter::storeAll(ArrayRef<Point> points) {
+  store(llvm::to_vector(llvm::seq<int64_t>(fusion.getOutputs().size())), points,
+        getExtents(fusion.getYielded().front()));
 }
 
 std::optional<ElementEmitter::Place>

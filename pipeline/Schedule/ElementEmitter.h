@@ -34,9 +34,19 @@ struct Traffic {
   double adjacentBytes = 0, scatteredBytes = 0;
   /// The lanes that fill a vector of the widest adjacent elements, or 0.
   int64_t vectorWidth = 0;
-  /// How many more bytes were moved in vectors than one by one, small inputs
-  /// aside.
-  int64_t vectorSurplus = 0;
+  /// The bytes that were loaded and stored in vectors, and one by one; and
+  /// those that were loaded. Small inputs do not count.
+  int64_t vectorBytes = 0, singleBytes = 0, loadedBytes = 0;
+
+  struct Input {
+    /// How often a bundle was loaded, and the first element of the last.
+    int64_t loads = 0;
+    mlir::Value last;
+    bool isLarge = false, isAdjacent = false, isScattered = false;
+    /// Whether a load is under a branch or in a loop.
+    bool isNested = false;
+  };
+  llvm::SmallMapVector<mlir::Value, Input, 4> inputs;
 };
 
 class ElementEmitter {
@@ -73,7 +83,8 @@ public:
   Lanes evaluateScalar(mlir::linalg::GenericOp op, mlir::Value scalar,
                        llvm::ArrayRef<Point> points);
 
-  /// Gives `evaluate` a reduction's result, a value for each `Point::row`.
+  /// Gives `evaluate` a tensor, such as a reduction's result: a value for each
+  /// `Point::row`.
   void provide(mlir::Value result, Lanes rows) {
     provided[result] = std::move(rows);
   }
@@ -82,6 +93,13 @@ public:
   /// have in `space`. Reads all that it needs before it writes.
   void store(llvm::ArrayRef<int64_t> outputs, llvm::ArrayRef<Point> points,
              llvm::ArrayRef<LinearForm> space);
+
+  /// The same for all outputs, at points of the first.
+  void storeAll(llvm::ArrayRef<Point> points);
+
+  LinearForm getAddress(mlir::BlockArgument input, const Point &point) {
+    return buffers[input.getArgNumber()].getAddress(index, point.indices);
+  }
 
   /// Where an element is stored, or else that it is zero.
   struct Place {
@@ -93,8 +111,11 @@ public:
   /// it takes no arithmetic.
   std::optional<Place> locate(mlir::OpOperand &operand, const Point &point);
 
-  /// Runs `emit` with another emitter, and drops the ops and the assumptions.
+  /// The elements that `evaluate` has computed so far.
+  ScopedMemo &getElements() { return elements; }
+  const Traffic &getTraffic() const { return traffic; }
 
+  /// Runs `emit` with another emitter, and drops the ops and the assumptions.
   Traffic rehearse(llvm::function_ref<void(ElementEmitter &)> emit);
 
   /// For a rehearsal: an index of which nothing is known.
@@ -128,6 +149,7 @@ private:
   void cloneForLanes(mlir::Operation &op, llvm::ArrayRef<Point> points,
                      llvm::MutableArrayRef<mlir::IRMapping> lanes);
 
+  mlir::Block *outermost;
   llvm::ArrayRef<Buffer> described;
   Assumptions &assumptions;
   llvm::SmallVector<Buffer, 0> buffers;
@@ -135,6 +157,8 @@ private:
   llvm::DenseMap<mlir::Value, Lanes> provided;
   ScopedMemo elements;
   Traffic traffic;
+  /// The estimated number of points that the kernel visits.
+  double workCount;
 };
 
 } // namespace raddle

@@ -30,6 +30,17 @@ Value ScopedMemo::lookup(OpBuilder &builder, const Key &key) const {
   return isInScope ? value : Value();
 }
 
+ScopedMemo::Entries ScopedMemo::extract(Region &region) {
+  Entries entries;
+  std::erase_if(values, [&](const auto &entry) {
+    if (Value(entry.second).getParentRegion() != &region)
+      return false;
+    entries.push_back(entry);
+    return true;
+  });
+  return entries;
+}
+
 IndexAlgebra::IndexAlgebra(OpBuilder &builder, Location loc,
                            Assumptions &assumptions)
     : builder(builder), loc(loc), assumptions(assumptions),

@@ -46,6 +46,12 @@ public:
 
   mlir::Value lookup(mlir::OpBuilder &builder, const Key &key) const;
   void insert(const Key &key, mlir::Value value) { values[key] = value; }
+  void erase(const Key &key) { values.erase(key); }
+  void clear() { values.clear(); }
+
+  /// Removes and returns the entries whose values `region` itself defines.
+  using Entries = llvm::SmallVector<std::pair<Key, mlir::Value>, 0>;
+  Entries extract(mlir::Region &region);
 
 private:
   std::map<Key, mlir::Value> values;
@@ -58,6 +64,9 @@ public:
 
   /// The type that indices are computed in.
   mlir::Type getType() const { return type; }
+
+  /// Whether this version of the kernel may add assumptions.
+  bool mayAssume() const { return assumptions.mayAssume; }
 
   /// Reads an `index` of the program. It is right modulo 2^32, which serves
   /// wherever its true value is in range.

@@ -88,7 +88,7 @@ bool PointwiseSchedule::isVectorizable(int64_t width) {
   Traffic traffic = emitter.rehearse([&](ElementEmitter &trial) {
     storeVectors(trial, outputs, trial.getUnknown() * width, width, 1);
   });
-  return traffic.vectorSurplus > 0;
+  return traffic.vectorBytes > traffic.singleBytes;
 }
 
 void PointwiseSchedule::emitFlat(int64_t width, int64_t repeats) {
