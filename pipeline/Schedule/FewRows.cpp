@@ -526,6 +526,8 @@ void FewRowsSchedule::emitParts(Value partials) {
   team.forEachTile(
       "few_rows", index.product({batches.size, layout.splits, tiles}), threads,
       [&](const LinearForm &block, const LinearForm &thread) {
+        team.setResidentBlocks(getResidentWarps(problem, layout) /
+                               layout.warps);
         int64_t part = problem.getTileRows() * getPitch();
         Value shared = team.allocateShared(sumType, layout.warps * part);
         Seat seat = getSeat(block, thread);
@@ -586,9 +588,6 @@ bool FewRowsSchedule::beatsReduction() {
 
 LogicalResult FewRowsSchedule::run() {
   if (problem.batches * problem.columns * problem.depth == 0)
-    return failure();
-  // `movmatrix` needs a later PTX than sm_80 gets.
-  if (mmaType && !problem.alongK && GpuTarget::of(op).name == "sm_80")
     return failure();
   bool isBetter = beatsReduction();
   if (!choose(emitter.fusion, "few_rows", std::array{isBetter, !isBetter},

@@ -66,9 +66,8 @@ static SmallVector<FewRowsLayout> getShapes(const FewRowsProblem &problem) {
   return shapes;
 }
 
-/// Returns the warps that a multiprocessor has registers for.
-static int64_t getResidentWarps(const FewRowsProblem &problem,
-                                const FewRowsLayout &layout) {
+int64_t raddle::getResidentWarps(const FewRowsProblem &problem,
+                                 const FewRowsLayout &layout) {
   int64_t sums = problem.packing
                      ? problem.getTileRows() * layout.getColumns() / kWarp
                      : problem.rows * layout.laneColumns;

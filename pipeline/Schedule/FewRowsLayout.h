@@ -54,6 +54,10 @@ struct FewRowsProblem {
   }
 };
 
+/// Returns the warps that a multiprocessor has registers for.
+int64_t getResidentWarps(const FewRowsProblem &problem,
+                         const FewRowsLayout &layout);
+
 /// Returns the most promising layouts, the one with the least modelled time
 /// first.
 llvm::SmallVector<FewRowsLayout> getLayouts(const FewRowsProblem &problem,

@@ -5,6 +5,7 @@
 #include "dialects/GpuTarget.h"
 #include "dialects/Raddle.h"
 #include "mlir/Dialect/GPU/IR/GPUDialect.h"
+#include "mlir/Dialect/LLVMIR/NVVMDialect.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "pipeline/Schedule/FlowBuilder.h"
 
@@ -91,4 +92,11 @@ Value Team::allocateShared(Type type, int64_t count) {
                                           gpu::AddressSpace::Workgroup);
   return memref::AllocOp::create(
       outside, loc, MemRefType::get({count}, type, AffineMap(), space));
+}
+
+void Team::setResidentBlocks(int64_t blocks) {
+  forall->getParentOp()->setAttr(
+      kDirectivesAttrName,
+      builder.getDictionaryAttr({{NVVM::NVVMDialect::getMinctasmAttrName(),
+                                  builder.getI32IntegerAttr(blocks)}}));
 }

@@ -39,6 +39,11 @@ public:
   /// Within `forEachTile`: makes a flat memref that a tile's threads share.
   mlir::Value allocateShared(mlir::Type type, int64_t count);
 
+  /// Within a grid's `forEachTile`: gives ptxas the registers that are left
+  /// with this many blocks on a multiprocessor. Unless it is told, it saves
+  /// registers by starting loads late.
+  void setResidentBlocks(int64_t blocks);
+
 private:
   LinearForm enterForall(const LinearForm &count, Level mapped);
 

@@ -372,6 +372,7 @@ void WindowSchedule::emit(const Shape &shape) {
   };
   team.forEachTile("windows", index.ceilDivide(count, kThreads), kThreads,
                    [&](const LinearForm &tile, const LinearForm &thread) {
+                     team.setResidentBlocks(kBusyThreads / kThreads);
                      LinearForm item = tile * kThreads + thread;
                      flow.branch(index.lessThan(item, count),
                                  [&] { emitItem(item); });

@@ -7,6 +7,7 @@
 #include "llvm/CodeGen/LibcallLoweringInfo.h"
 #include "llvm/IR/Constants.h"
 #include "llvm/IR/IRBuilder.h"
+#include "llvm/IR/InlineAsm.h"
 #include "llvm/IR/InstIterator.h"
 #include "llvm/IR/IntrinsicInst.h"
 #include "llvm/IRReader/IRReader.h"
@@ -94,6 +95,11 @@ static Expected<std::string> choosePtxVersion(const Module &module,
                   kernel.getName(), bytes, kParameterLimit));
     if (bytes > kOldParameterLimit)
       version = 81;
+    for (const Instruction &instruction : instructions(kernel))
+      if (const auto *call = dyn_cast<CallInst>(&instruction))
+        if (const auto *text = dyn_cast<InlineAsm>(call->getCalledOperand());
+            text && text->getAsmString().starts_with("movmatrix"))
+          version = std::max(version, 78U);
   }
   return "+ptx" + std::to_string(version);
 }
