@@ -1,6 +1,6 @@
 # Finds MLIR, and defines the functions that declare Raddle's libraries, tools and tests.
 
-find_package(MLIR REQUIRED CONFIG)
+find_package(MLIR REQUIRED CONFIG HINTS /usr/lib/llvm-22)
 if(NOT LLVM_VERSION_MAJOR EQUAL 22)
   message(FATAL_ERROR "Raddle needs MLIR 22, but ${MLIR_DIR} is ${LLVM_PACKAGE_VERSION}")
 endif()

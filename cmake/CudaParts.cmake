@@ -1,7 +1,15 @@
 # Finds the three parts of the CUDA toolkit that Raddle needs. RADDLE_CUDA_ROOT may name an
 # installed toolkit or the `nvidia/cu13` folder of NVIDIA's wheels; the two have the same layout.
 
-set(RADDLE_CUDA_ROOT /usr/local/cuda CACHE PATH "A CUDA toolkit, 13.0 or later")
+set(root /usr/local/cuda)
+if(SKBUILD)
+  # pip has installed the wheels for this build.
+  find_path(RADDLE_CUDA_WHEELS nvidia/cu13/bin/ptxas PATHS ${CMAKE_PREFIX_PATH} ENV PYTHONPATH)
+  if(RADDLE_CUDA_WHEELS)
+    set(root ${RADDLE_CUDA_WHEELS}/nvidia/cu13)
+  endif()
+endif()
+set(RADDLE_CUDA_ROOT ${root} CACHE PATH "A CUDA toolkit, 13.0 or later")
 
 find_program(RADDLE_PTXAS ptxas HINTS ${RADDLE_CUDA_ROOT}/bin REQUIRED)
 find_file(RADDLE_LIBDEVICE libdevice.10.bc HINTS ${RADDLE_CUDA_ROOT}/nvvm/libdevice REQUIRED)

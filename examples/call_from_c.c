@@ -1,8 +1,9 @@
 //===- call_from_c.c - Runs a compiled program through the C API ----------===//
 //
-//     raddle compile examples/saxpy.mlir -o saxpy.so
-//     cc examples/call_from_c.c -Iruntime -Lbuild/lib -lRaddleRuntime -o call
-//     LD_LIBRARY_PATH=build/lib ./call saxpy.so [build/lib/libraddle_sim.so]
+// CMakeLists.txt in this folder builds it, and saxpy.so. With no GPU, name the
+// simulator:
+//
+//     ./call_from_c saxpy.so [PREFIX/lib/libraddle_sim.so]
 //
 //===----------------------------------------------------------------------===//
 

@@ -18,7 +18,7 @@ set_target_properties(obj.RaddleRuntime PROPERTIES
   VISIBILITY_INLINES_HIDDEN ON)
 
 add_library(RaddleRuntime SHARED $<TARGET_OBJECTS:obj.RaddleRuntime>)
-target_include_directories(RaddleRuntime INTERFACE ${CMAKE_CURRENT_SOURCE_DIR})
+target_include_directories(RaddleRuntime INTERFACE $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}>)
 target_link_libraries(RaddleRuntime PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
 target_link_options(RaddleRuntime PRIVATE LINKER:-z,defs)
 set_target_properties(RaddleRuntime PROPERTIES SOVERSION 1)

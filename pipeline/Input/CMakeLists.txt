@@ -2,6 +2,7 @@ raddle_add_passes(Input)
 raddle_add_library(RaddleInput
   Entry.cpp
   InlineCalls.cpp
+  LaterBytecode.cpp
   LowerToCore.cpp
   LowerTosa.cpp
   OrderGraphs.cpp

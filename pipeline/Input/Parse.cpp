@@ -4,6 +4,7 @@
 
 #include "mlir/Bytecode/BytecodeReader.h"
 #include "mlir/Parser/Parser.h"
+#include "pipeline/Input/LaterBytecode.h"
 #include "llvm/Support/ConvertUTF.h"
 #include "llvm/Support/MemoryBuffer.h"
 
@@ -93,5 +94,7 @@ raddle::parseProgram(std::unique_ptr<llvm::MemoryBuffer> buffer,
     return nullptr;
   }
   context.allowUnregisteredDialects();
-  return parseSourceFile<ModuleOp>(sources, &context);
+  ParserConfig config(&context);
+  acceptLaterBytecode(config);
+  return parseSourceFile<ModuleOp>(sources, config);
 }

@@ -10,6 +10,7 @@ import subprocess
 import sys
 import tarfile
 import tempfile
+import zipfile
 from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
@@ -42,6 +43,11 @@ def fill(kit: Path, options: argparse.Namespace) -> None:
     with tarfile.open(kit / "binaries.tar.xz", "w:xz", preset=options.level) as archive:
         for name in BINARIES:
             archive.add(options.build / "bundle" / name, name)
+    if options.wheel:
+        # The runner links the binaries into the package.
+        with zipfile.ZipFile(options.wheel) as wheel:
+            names = [n for n in wheel.namelist() if n.removeprefix("raddle/") not in BINARIES]
+            wheel.extractall(kit / "python", names)
 
 
 def main() -> int:
@@ -51,6 +57,7 @@ def main() -> int:
     parser.add_argument(
         "--suites", type=Path, default=ROOT.parent / "shared", help=f"may hold {', '.join(SUITES)}"
     )
+    parser.add_argument("--wheel", type=Path, help="the Python package, for the GPU machine")
     parser.add_argument("--level", type=int, choices=range(10), default=3, help="of compression")
     options = parser.parse_args()
 

@@ -41,6 +41,13 @@ class Kit:
         with tarfile.open(KIT / "binaries.tar.xz") as archive:
             archive.extraction_filter = getattr(tarfile, "data_filter", None)
             archive.extractall(build)
+        if (KIT / "python").exists():
+            shutil.copytree(KIT / "python", build / "python")
+            for name in ("bin", "lib"):
+                (build / "python" / "raddle" / name).symlink_to(build / name)
+            paths = [str(build / "python"), os.environ.get("PYTHONPATH")]
+            os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
+            os.environ["RADDLE_CACHE_DIR"] = str(build / "cache")
         self.build, self.rehearsal, self.only = build, options.rehearse, options.only
         self.device = "sim" if self.rehearsal else "cuda"
         self.driver = str(build / "lib" / "libraddle_sim.so") if self.rehearsal else "libcuda.so.1"
@@ -79,6 +86,14 @@ class Kit:
                 words = [*shlex.split(line), "--device", self.device, "--arch", arch]
                 jobs.append(Job(f"examples/{example.stem}", [self.raddle, *words]))
         return jobs
+
+    def python(self, arch: str) -> list[Job]:
+        if not (KIT / "python").exists():
+            return []
+        scripts = [["examples/mlp.py", "--device", self.device]]
+        if not self.rehearsal:
+            scripts.append(["examples/torch_tensors.py"])
+        return [Job(words[0], [sys.executable, *words]) for words in scripts]
 
     def other_benchmarks(self) -> list[str]:
         command = [sys.executable, "benchmarks/run.py", "--list"]
@@ -135,6 +150,7 @@ PARTS = {
     ),
     "acceptance": Part("the acceptance programs, for this GPU", Kit.acceptance),
     "conformance": Part("the kernels that the simulator is held to", Kit.conformance),
+    "python": Part("the Python package, with NumPy's and PyTorch's arrays", Kit.python),
     "timings": Part(
         "the other benchmarks",
         lambda kit, arch: kit.timings(kit.other_benchmarks(), arch),

@@ -1,0 +1,20 @@
+# The C and C++ examples, as a project of their own on top of an installed Raddle:
+#
+#     cmake --install build --prefix ~/raddle
+#     cmake -S examples -B /tmp/examples -DCMAKE_PREFIX_PATH=~/raddle
+#     cmake --build /tmp/examples
+
+cmake_minimum_required(VERSION 3.25)
+project(RaddleExamples LANGUAGES C CXX)
+
+find_package(Raddle 0.1 REQUIRED)
+
+add_executable(call_from_c call_from_c.c)
+target_link_libraries(call_from_c PRIVATE Raddle::Runtime)
+
+add_executable(compile_from_cpp compile_from_cpp.cpp)
+target_link_libraries(compile_from_cpp PRIVATE Raddle::Compiler)
+
+add_custom_command(OUTPUT saxpy.so DEPENDS saxpy.mlir
+  COMMAND Raddle::raddle compile ${PROJECT_SOURCE_DIR}/saxpy.mlir --arch sm_80,sm_90 -o saxpy.so)
+add_custom_target(artifacts ALL DEPENDS saxpy.so)
