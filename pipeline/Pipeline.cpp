@@ -75,6 +75,7 @@ void raddle::addStage(OpPassManager &pm, Stage stage,
     function.addPass(createRelaxSoftmaxPass());
     function.addPass(createSinkLoopsPass());
     function.addPass(createWidenStencilsPass());
+    function.addPass(createPackOperandsPass());
     function.addPass(createFormFusionsPass());
     function.addPass(createSimplifyPass());
     return;

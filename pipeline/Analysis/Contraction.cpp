@@ -2,6 +2,8 @@
 
 #include "pipeline/Analysis/Contraction.h"
 
+#include "dialects/Raddle.h"
+#include "mlir/Dialect/Arith/Utils/Utils.h"
 #include "mlir/IR/TypeUtilities.h"
 
 using namespace mlir;
@@ -90,4 +92,59 @@ std::optional<Contraction> Contraction::match(linalg::GenericOp op) {
   if (!result || !isLong(result->m) || !isLong(result->n) || !isLong(result->k))
     return std::nullopt;
   return result;
+}
+
+//===----------------------------------------------------------------------===//
+// The types of factors
+//===----------------------------------------------------------------------===//
+
+static Value stripExtensions(Value value) {
+  while (isa_and_present<arith::ExtFOp, arith::ExtSIOp>(value.getDefiningOp()))
+    value = value.getDefiningOp()->getOperand(0);
+  return value;
+}
+
+/// Both f16 and bf16 hold every value of a byte.
+static bool isByteAsFloat(Value value) {
+  Operation *cast = value.getDefiningOp();
+  return isa_and_present<arith::SIToFPOp, arith::UIToFPOp>(cast) &&
+         (isa<arith::SIToFPOp>(cast) ? stripExtensions(cast->getOperand(0))
+                                     : cast->getOperand(0))
+             .getType()
+             .isInteger(8);
+}
+
+Type Contraction::getTensorCoreType() const {
+  Type product = lhsFactor.getType();
+  if (product.getIntOrFloatBitWidth() > 32)
+    return nullptr;
+  Value left = stripExtensions(lhsFactor), right = stripExtensions(rhsFactor);
+  Type type = (isByteAsFloat(left) ? right : left).getType();
+  if ((type.isF16() || type.isBF16() || type.isInteger(8)) &&
+      (right.getType() == type || isByteAsFloat(right)))
+    return type;
+  for (Operation *scope = getProduct(op); scope; scope = scope->getParentOp())
+    if (product.isF32() && scope->hasAttr(kTf32AttrName))
+      return product;
+  return nullptr;
+}
+
+bool Contraction::isElement(Value factor, Type type) {
+  Value narrow = stripExtensions(factor);
+  return isa<BlockArgument>(narrow) && narrow.getType() == type;
+}
+
+Value Contraction::castElement(OpBuilder &builder, Value element, Value factor,
+                               Type type) {
+  SmallVector<Operation *> casts;
+  for (Value value = stripExtensions(factor);
+       Operation *cast = value.getDefiningOp(); value = cast->getOperand(0))
+    casts.push_back(cast);
+  for (Operation *cast : llvm::reverse(casts)) {
+    Operation *clone = builder.clone(*cast);
+    clone->setOperand(0, element);
+    element = clone->getResult(0);
+  }
+  return convertScalarToDtype(builder, factor.getLoc(), element, type,
+                              /*isUnsignedCast=*/false);
 }

@@ -19,6 +19,16 @@ struct Contraction {
   /// Recognizes one however short its sides are.
   static std::optional<Contraction> matchAnySize(mlir::linalg::GenericOp op);
 
+  /// Returns the type in which tensor cores can multiply it, or null: f16, bf16
+  /// or i8 if that holds both factors exactly, or f32 if TF32 is allowed.
+  mlir::Type getTensorCoreType() const;
+
+  /// Returns whether `factor` is just its operand's element, of `type`.
+  static bool isElement(mlir::Value factor, mlir::Type type);
+  /// Computes `factor` from its operand's `element`, as a `type` that holds it.
+  static mlir::Value castElement(mlir::OpBuilder &builder, mlir::Value element,
+                                 mlir::Value factor, mlir::Type type);
+
   mlir::linalg::GenericOp op;
   /// The output's last axis, which is contiguous, belongs to `rhs` if to
   /// either operand.

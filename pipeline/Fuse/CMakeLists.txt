@@ -8,6 +8,7 @@ raddle_add_library(RaddleFuse
   InsertChecks.cpp
   Kernel.cpp
   NormalizeGenerics.cpp
+  PackOperands.cpp
   Planner.cpp
   RelaxSoftmax.cpp
   SinkLoops.cpp

@@ -25,6 +25,9 @@ static constexpr double kLoopTrips = 64;
 static constexpr double kRowsToSaturate = 64;
 /// How many columns of a few-row product share the computing of its rows.
 static constexpr double kColumnsToShare = 32;
+/// How often a product may use an element, and still compute it on the way to
+/// its tile.
+static constexpr double kUsesInOneTile = 64;
 
 // What keeps a kernel's code, parameters and planning time bounded.
 static constexpr size_t kMaxOps = 64;
@@ -350,11 +353,12 @@ Access KernelPlanner::getAccess(Operation *op, Access access,
   if (keepsOrder(generic, read))
     return access;
   if (isReduction(op) && isProduct) {
-    // With few rows, a weight is computed once, and goes to no tile.
+    // With few rows, a weight is computed once, and goes to no tile. One that
+    // meets a single tile of the other operand is computed once too.
     std::optional<FewRowProduct> product = FewRowProduct::match(generic);
-    access.feedsProduct = !product || !product->rows;
-    bool isRecomputed =
-        !access.feedsProduct && &read != product->weights.operand;
+    bool hasFewRows = product && product->rows;
+    access.feedsProduct = !hasFewRows && access.count > kUsesInOneTile * size;
+    bool isRecomputed = hasFewRows && &read != product->weights.operand;
     access.count = isRecomputed ? access.count / kColumnsToShare : size;
   }
   AffineMap map = generic.getMatchingIndexingMap(&read);
@@ -392,7 +396,7 @@ StringRef KernelPlanner::propagateAccesses(Operation *op) {
 
   if (own.size() > kMaxAccesses)
     return "it would be computed anew for too many readers";
-  if (payload > 0 && !isRematerialized(op) &&
+  if ((payload > 0 || op->hasAttr(kPackedAttrName)) && !isRematerialized(op) &&
       llvm::any_of(own, std::mem_fn(&Access::feedsProduct)))
     return "a product copies its operands to its tiles as they are stored";
   if (!isMemoryEffectFree(op) &&

@@ -21,6 +21,9 @@
 
 namespace raddle {
 
+/// On a generic: a product is to read its result from memory.
+inline constexpr llvm::StringLiteral kPackedAttrName = "raddle.packed";
+
 /// Returns true if `op` computes a tensor, and so belongs in a fusion.
 bool isFusible(mlir::Operation *op);
 

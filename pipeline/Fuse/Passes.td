@@ -80,6 +80,17 @@ def WidenStencilsPass : Pass<"raddle-widen-stencils", "mlir::func::FuncOp"> {
     "mlir::arith::ArithDialect", "mlir::linalg::LinalgDialect"];
 }
 
+def PackOperandsPass : Pass<"raddle-pack-operands", "mlir::func::FuncOp"> {
+  let summary = "Store a large product's operands as tensor cores read them best";
+  let description = [{
+    An operand whose tiles cannot be copied in aligned 16-byte chunks, such as an
+    NCHW image or a matrix with rows of odd length, is first copied to a tensor
+    whose tiles can. So is one that has to be converted.
+  }];
+  let dependentDialects = [
+    "mlir::arith::ArithDialect", "mlir::linalg::LinalgDialect"];
+}
+
 def FormFusionsPass : Pass<"raddle-form-fusions", "mlir::func::FuncOp"> {
   let summary = "Group tensor ops into `raddle.fusion` ops";
   let description = [{

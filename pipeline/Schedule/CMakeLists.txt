@@ -1,6 +1,7 @@
 raddle_add_passes(Schedule)
 raddle_add_library(RaddleSchedule
   AssignMapping.cpp
+  BlockProduct.cpp
   Buffer.cpp
   Candidates.cpp
   ElementEmitter.cpp
@@ -8,19 +9,27 @@ raddle_add_library(RaddleSchedule
   FewRowsLayout.cpp
   FlowBuilder.cpp
   ForallNests.cpp
+  FragmentEpilogue.cpp
   IndexAlgebra.cpp
   LowerCopies.cpp
+  Matrix.cpp
+  Mma.cpp
   OffloadScalarCode.cpp
   OperandTile.cpp
   Pointwise.cpp
   Product.cpp
+  ProductCosts.cpp
   Reduction.cpp
   RowLayout.cpp
   ScalarMultiplier.cpp
   ScheduleFusions.cpp
   Team.cpp
   TensorCoreMultiplier.cpp
+  TensorMap.cpp
   TuningRecord.cpp
   WarpOps.cpp
+  WarpgroupProduct.cpp
+  Warpgroups.cpp
+  Wgmma.cpp
   Windows.cpp
   LINK RaddleAnalysis RaddleDialect RaddleSimplify)

@@ -507,19 +507,33 @@ Lanes ElementEmitter::evaluateScalar(linalg::GenericOp op, Value scalar,
 // Outputs, places and rehearsals
 //===----------------------------------------------------------------------===//
 
+Lanes ElementEmitter::evaluateOutput(int64_t output, ArrayRef<Point> points,
+                                     ArrayRef<LinearForm> space) {
+  Value tensor = fusion.getYielded()[output];
+  return evaluate(tensor, mapPoints(points, [&](const Point &point) {
+                    return Point{
+                        index.reshape(point.indices, space, getExtents(tensor)),
+                        point.row};
+                  }));
+}
+
+ElementEmitter::Place ElementEmitter::locateOutput(int64_t output,
+                                                   const Point &point,
+                                                   ArrayRef<LinearForm> space) {
+  const Buffer &buffer = getOutput(output);
+  Indices own = index.reshape(point.indices, space,
+                              getExtents(fusion.getYielded()[output]));
+  return {buffer.flat, buffer.getAddress(index, own), {}};
+}
+
 void ElementEmitter::store(ArrayRef<int64_t> outputs, ArrayRef<Point> points,
                            ArrayRef<LinearForm> space) {
   SmallVector<std::pair<Indices, Lanes>, 1> writes;
   for (int64_t output : outputs) {
-    Value tensor = fusion.getYielded()[output];
-    SmallVector<Point, 1> own = mapPoints(points, [&](const Point &point) {
-      return Point{index.reshape(point.indices, space, getExtents(tensor)),
-                   point.row};
-    });
     auto &[addresses, values] =
-        writes.emplace_back(Indices(), evaluate(tensor, own));
-    for (const Point &point : own)
-      addresses.push_back(getOutput(output).getAddress(index, point.indices));
+        writes.emplace_back(Indices(), evaluateOutput(output, points, space));
+    for (const Point &point : points)
+      addresses.push_back(locateOutput(output, point, space).address);
   }
   for (auto [output, write] : llvm::zip_equal(outputs, writes)) {
     Value flat = getOutput(output).flat;

@@ -111,6 +111,12 @@ public:
   /// it takes no arithmetic.
   std::optional<Place> locate(mlir::OpOperand &operand, const Point &point);
 
+  /// The two halves of `store`, for one output.
+  Lanes evaluateOutput(int64_t output, llvm::ArrayRef<Point> points,
+                       llvm::ArrayRef<LinearForm> space);
+  Place locateOutput(int64_t output, const Point &point,
+                     llvm::ArrayRef<LinearForm> space);
+
   /// The elements that `evaluate` has computed so far.
   ScopedMemo &getElements() { return elements; }
   const Traffic &getTraffic() const { return traffic; }

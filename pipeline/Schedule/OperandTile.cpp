@@ -8,6 +8,8 @@
 #include "pipeline/Analysis/Foralls.h"
 #include "pipeline/Schedule/FlowBuilder.h"
 
+#include <numeric>
+
 using namespace mlir;
 using namespace raddle;
 
@@ -15,203 +17,255 @@ using namespace raddle;
 static constexpr int64_t kChunksInBanks = 8;
 static constexpr int64_t kMinCopyBytes = 4;
 
-Indices raddle::getExtentsOf(ElementEmitter &emitter,
-                             const Contraction &contraction,
-                             ArrayRef<unsigned> loops) {
-  Indices all = emitter.getLoopExtents(contraction.op);
-  return llvm::map_to_vector<4>(loops,
-                                [&](unsigned loop) { return all[loop]; });
+//===----------------------------------------------------------------------===//
+// TileLayout
+//===----------------------------------------------------------------------===//
+
+int64_t TileLayout::getChunk() const {
+  return GpuTarget::kVectorBytes / elementBytes;
 }
 
-void raddle::placeLoops(ElementEmitter &emitter, const Contraction &contraction,
-                        ArrayRef<unsigned> loops, const LinearForm &position,
-                        Point &point) {
-  point.indices.resize(linalg::GenericOp(contraction.op).getNumLoops());
-  Indices indices = emitter.index.delinearize(
-      position, getExtentsOf(emitter, contraction, loops));
-  for (auto [loop, i] : llvm::zip_equal(loops, indices))
-    point.indices[loop] = i;
+int64_t TileLayout::getPanelLength() const {
+  return std::gcd(length, kChunksInBanks * getChunk());
 }
 
-OperandTile::OperandTile(ElementEmitter &emitter,
-                         const Contraction &contraction, bool isLhs,
-                         bool needsAlongK)
-    : emitter(emitter), contraction(contraction),
-      operand(isLhs ? *contraction.lhs : *contraction.rhs),
-      sideLoops(isLhs ? contraction.m : contraction.n) {
-  auto getAdjacentBytes = [&](bool direction) {
+LinearForm TileLayout::getPlainAddress(IndexAlgebra &index,
+                                       const LinearForm &tile,
+                                       const LinearForm &line,
+                                       const LinearForm &place) const {
+  int64_t width = getPanelLength();
+  LinearForm panel = width == length ? 0 : index.divide(place, width);
+  return tile * (lines * length) + (panel * (lines - 1) + line) * width + place;
+}
+
+LinearForm TileLayout::getAddress(IndexAlgebra &index, const LinearForm &tile,
+                                  const LinearForm &line,
+                                  const LinearForm &place) const {
+  int64_t period = getPanelLength() / getChunk();
+  LinearForm phase = index.digit(line, kChunksInBanks / period, period);
+  LinearForm chunk = index.digit(place, getChunk(), period);
+  LinearForm permuted = index.exclusiveOr(chunk, phase, period);
+  return getPlainAddress(index, tile, line, place) +
+         (permuted - chunk) * getChunk();
+}
+
+//===----------------------------------------------------------------------===//
+// How an operand can be copied
+//===----------------------------------------------------------------------===//
+
+OperandTile::OperandTile(ElementEmitter &emitter, Matrix viewed,
+                         bool needsAlongK, Type stored, Converter convert)
+    : emitter(emitter), matrix(std::move(viewed)),
+      type(stored ? stored : getElementTypeOrSelf(matrix.operand->get())),
+      convert(std::move(convert)),
+      layout{.elementBytes = getElementBytes(type)} {
+  auto getAdjacentBytes = [&](ArrayRef<unsigned> loops) {
     return emitter
         .rehearse([&](ElementEmitter &trial) {
           trial.evaluate(
-              operand, trial.getNeighbours(trial.getLoopExtents(contraction.op),
-                                           direction ? contraction.k.back()
-                                                     : sideLoops.back()));
+              *matrix.operand,
+              trial.getNeighbours(trial.getLoopExtents(matrix.getOp()),
+                                  loops.back()));
         })
         .adjacentBytes;
   };
-  alongK = needsAlongK || getAdjacentBytes(true) > getAdjacentBytes(false);
-  copyWidth = findCopyWidth();
-}
-
-Type OperandTile::getElementType() const {
-  return getElementTypeOrSelf(operand.get());
-}
-
-int64_t OperandTile::getChunk() const {
-  return GpuTarget::kVectorBytes / getElementBytes(getElementType());
+  double bytesAlongK = getAdjacentBytes(matrix.k);
+  double bytesAlongSide = getAdjacentBytes(matrix.side);
+  alongK = needsAlongK || bytesAlongK > bytesAlongSide;
+  isTransposed = alongK && bytesAlongSide > bytesAlongK;
+  if (isVerbatim())
+    copyWidth = findCopyWidth();
 }
 
 void OperandTile::setShape(int64_t side, int64_t k) {
-  lines = alongK ? side : k;
-  lineLength = alongK ? k : side;
-}
-
-int64_t OperandTile::getBytes() const {
-  return lines * lineLength * getElementBytes(getElementType());
+  layout.lines = alongK ? side : k;
+  layout.length = alongK ? k : side;
 }
 
 /// Returns the points of `count` successive elements of a line.
-SmallVector<Point, 0> OperandTile::getLine(ElementEmitter &at, Origin origin,
-                                           int64_t count) const {
+SmallVector<Point, 0> OperandTile::getPoints(ElementEmitter &at, Origin origin,
+                                             int64_t count) const {
   SmallVector<Point, 0> points(count);
   for (Point &point : points) {
-    placeLoops(at, contraction, contraction.batch, origin.batch, point);
-    placeLoops(at, contraction, sideLoops, origin.side, point);
-    placeLoops(at, contraction, contraction.k, origin.k, point);
+    point = matrix.getPoint(at, origin);
     (alongK ? origin.k : origin.side) += 1;
   }
   return points;
 }
 
-/// Returns where a run of `width` elements is stored, if it is aligned, in one
-/// piece, and wholly inside or outside the operand and its padding.
-std::optional<ElementEmitter::Place>
-OperandTile::locateRun(ElementEmitter &at, const Origin &origin,
-                       int64_t width) const {
-  LinearForm length = at.index.product(
-      getExtentsOf(at, contraction, alongK ? contraction.k : sideLoops));
+/// Whether every run of `width` elements is stored aligned and in one piece,
+/// and is wholly inside or outside the operand and its padding.
+bool OperandTile::hasRuns(ElementEmitter &at, int64_t width) const {
+  LinearForm along = at.getUnknown() * width, across = at.getUnknown();
+  Origin origin{at.getUnknown(), alongK ? across : along,
+                alongK ? along : across};
   std::optional<ElementEmitter::Place> first;
-  for (auto [i, point] : llvm::enumerate(getLine(at, origin, width))) {
-    std::optional<ElementEmitter::Place> place = at.locate(operand, point);
+  for (auto [i, point] : llvm::enumerate(getPoints(at, origin, width))) {
+    std::optional<ElementEmitter::Place> place =
+        at.locate(*matrix.operand, point);
     if (!first)
       first = place;
     if (!place || place->address - first->address != static_cast<int64_t>(i) ||
         place->isStored != first->isStored)
-      return std::nullopt;
+      return false;
   }
-  if (!at.index.requireMultiple(length, width) ||
-      !at.index.requireMultiple(first->address, width))
-    return std::nullopt;
-  return first;
+  return at.index.requireMultiple(
+             matrix.getSize(at, alongK ? matrix.k : matrix.side), width) &&
+         at.index.requireMultiple(first->address, width);
 }
 
 int64_t OperandTile::findCopyWidth() {
-  int64_t least =
-      llvm::divideCeil(kMinCopyBytes, getElementBytes(getElementType()));
+  int64_t least = llvm::divideCeil(kMinCopyBytes, layout.elementBytes);
   for (int64_t width = getChunk(); width >= least; width /= 2) {
     bool fits = false;
-    emitter.rehearse([&](ElementEmitter &trial) {
-      LinearForm along = trial.getUnknown() * width,
-                 across = trial.getUnknown();
-      Origin origin{trial.getUnknown(), alongK ? across : along,
-                    alongK ? along : across};
-      fits = locateRun(trial, origin, width).has_value();
-    });
-    if (fits)
+    emitter.rehearse(
+        [&](ElementEmitter &trial) { fits = hasRuns(trial, width); });
+    // The second time, the assumptions that it takes are kept.
+    if (fits && hasRuns(emitter, width))
       return width;
   }
   return 0;
 }
 
+//===----------------------------------------------------------------------===//
+// Copies
+//===----------------------------------------------------------------------===//
+
 LinearForm OperandTile::getAddress(const LinearForm &stage,
                                    const LinearForm &side,
                                    const LinearForm &k) const {
-  IndexAlgebra &index = emitter.index;
-  const LinearForm &line = alongK ? side : k, &place = alongK ? k : side;
-  int64_t period = std::min(lineLength / getChunk(), kChunksInBanks);
-  LinearForm phase = index.digit(line, kChunksInBanks / period, period);
-  LinearForm chunk = index.digit(place, getChunk(), period);
-  LinearForm permuted = index.exclusiveOr(chunk, phase, period);
-  return (stage * lines + line) * lineLength + place +
-         (permuted - chunk) * getChunk();
+  return layout.getAddress(emitter.index, stage, alongK ? side : k,
+                           alongK ? k : side);
+}
+
+OperandTile::Run OperandTile::getRun(const Origin &origin,
+                                     const LinearForm &stage,
+                                     const LinearForm &line,
+                                     const LinearForm &place) const {
+  const LinearForm &side = alongK ? line : place, &k = alongK ? place : line;
+  return {{origin.batch, origin.side + side, origin.k + k},
+          getAddress(stage, side, k)};
 }
 
 Value OperandTile::isInside(const Origin &origin) {
   IndexAlgebra &index = emitter.index;
   auto isBelow = [&](const LinearForm &i, ArrayRef<unsigned> loops,
                      int64_t tile) {
-    LinearForm extent =
-        index.product(getExtentsOf(emitter, contraction, loops));
+    LinearForm extent = matrix.getSize(emitter, loops);
     bool isRagged = !extent.asConstant() || extent.getConstant() % tile != 0;
     return isRagged ? index.lessThan(i, extent) : Value();
   };
-  Value inSide = isBelow(origin.side, sideLoops, alongK ? lines : lineLength);
-  return index.both(
-      inSide, isBelow(origin.k, contraction.k, alongK ? lineLength : lines));
+  Value inSide =
+      isBelow(origin.side, matrix.side, alongK ? layout.lines : layout.length);
+  return index.both(inSide, isBelow(origin.k, matrix.k,
+                                    alongK ? layout.length : layout.lines));
 }
 
-LogicalResult OperandTile::copyAsynchronously(const Origin &origin,
-                                              const LinearForm &address) {
+void OperandTile::copyAsynchronously(const Run &run) {
   OpBuilder &builder = emitter.builder;
   IndexAlgebra &index = emitter.index;
-  std::optional<ElementEmitter::Place> place =
-      locateRun(emitter, origin, copyWidth);
-  if (!place)
-    return failure();
+
+  ElementEmitter::Place place =
+      *emitter.locate(*matrix.operand, matrix.getPoint(emitter, run.from));
   Value count;
-  if (Value isStored = index.both(isInside(origin), place->isStored)) {
+  if (Value isStored = index.both(isInside(run.from), place.isStored)) {
     Value all = index.toIndex(copyWidth);
     count = arith::SelectOp::create(builder, emitter.loc, isStored, all,
                                     index.toIndex(0));
   }
-  Value target = index.toIndex(address);
+  Value target = index.toIndex(run.address);
   nvgpu::DeviceAsyncCopyOp::create(
       builder, emitter.loc, builder.getType<nvgpu::DeviceAsyncTokenType>(),
-      memory, target, place->flat, index.toIndex(place->address),
+      memory, target, place.flat, index.toIndex(place.address),
       builder.getIndexAttr(copyWidth), count,
-      /*bypassL1=*/copyWidth == getChunk() ? builder.getUnitAttr() : nullptr);
-  return success();
+      /*bypassL1=*/isCopiedInChunks() ? builder.getUnitAttr() : nullptr);
 }
 
-void OperandTile::copyThroughRegisters(Origin origin, const LinearForm &address,
-                                       int64_t width) {
+/// Returns a run that is wholly inside or outside the operand. One outside
+/// reads the first elements instead of branching, so that all loads can be in
+/// flight.
+Lanes OperandTile::evaluateRun(const Origin &from, int64_t width) {
   OpBuilder &builder = emitter.builder;
-  FlowBuilder flow(builder, emitter.loc, emitter.index);
-  Value zero = arith::ConstantOp::create(builder, emitter.loc,
-                                         builder.getZeroAttr(getElementType()));
-  Indices addresses;
-  Lanes values;
-  for (int64_t i : llvm::seq(width)) {
-    addresses.push_back(address + i);
-    llvm::append_range(values, flow.guard(isInside(origin), zero, [&] {
-      return FlowBuilder::Values(
-          emitter.evaluate(operand, getLine(emitter, origin, 1)));
-    }));
-    (alongK ? origin.k : origin.side) += 1;
+  IndexAlgebra &index = emitter.index;
+  Value inside = isInside(from);
+  auto orZero = [&](Value value) -> Value {
+    Value zero = arith::ConstantOp::create(
+        builder, emitter.loc, builder.getZeroAttr(value.getType()));
+    return arith::SelectOp::create(builder, emitter.loc, inside, value, zero);
+  };
+  Origin read = from;
+  if (inside) {
+    LinearForm &along = alongK ? read.k : read.side,
+               &across = alongK ? read.side : read.k;
+    along = index.declare(orZero(index.materialize(along)), {},
+                          /*multipleOf=*/width);
+    across = index.declare(orZero(index.materialize(across)));
   }
-  createStores(builder, emitter.loc, emitter.index, memory, addresses, values);
+  Lanes values =
+      emitter.evaluate(*matrix.operand, getPoints(emitter, read, width));
+  for (Value &value : values) {
+    if (!isVerbatim())
+      value = convert(value);
+    if (inside)
+      value = orZero(value);
+  }
+  return values;
+}
+
+OperandTile::Fetched OperandTile::fetch(const Origin &origin,
+                                        const LinearForm &stage,
+                                        const LinearForm &thread,
+                                        int64_t threads) {
+  IndexAlgebra &index = emitter.index;
+  // An operand that is only moved gets here because it has no aligned vectors.
+  bool isComputed = !isVerbatim();
+  emitter.rehearse([&](ElementEmitter &trial) {
+    isComputed |= !trial.locate(*matrix.operand, matrix.getPoint(trial, {}));
+  });
+  int64_t piece = 1;
+  if (isComputed && !isTransposed)
+    piece = index.requireWidth(
+        matrix.getExtents(emitter, alongK ? matrix.k : matrix.side).back(),
+        getChunk());
+  int64_t width = std::max<int64_t>(
+      piece, llvm::divideCeil(kMinCopyBytes, layout.elementBytes));
+  int64_t runs = layout.length / width;
+
+  Fetched fetched;
+  // If the threads do not divide the runs, some are done twice.
+  for (int64_t first = 0; first < layout.lines * runs; first += threads) {
+    LinearForm number = thread + first;
+    Run run = getRun(
+        origin, stage,
+        index.digit(number, isTransposed ? 1 : runs, layout.lines),
+        index.digit(number, isTransposed ? layout.lines : 1, runs) * width);
+    for (int64_t i = 0; i < width; i += piece) {
+      llvm::append_range(fetched.values, evaluateRun(run.from, piece));
+      (alongK ? run.from.k : run.from.side) += piece;
+    }
+    for (int64_t i : llvm::seq(width))
+      fetched.addresses.push_back(run.address + i);
+  }
+  return fetched;
+}
+
+void OperandTile::put(const Fetched &fetched) {
+  createStores(emitter.builder, emitter.loc, emitter.index, memory,
+               fetched.addresses, fetched.values);
 }
 
 void OperandTile::copy(const Origin &origin, const LinearForm &stage,
                        const LinearForm &thread, int64_t threads) {
+  if (!isAsynchronous())
+    return put(fetch(origin, stage, thread, threads));
   IndexAlgebra &index = emitter.index;
-  FlowBuilder flow(emitter.builder, emitter.loc, index);
-  int64_t width =
-      isAsynchronous()
-          ? copyWidth
-          : llvm::divideCeil(kMinCopyBytes, getElementBytes(getElementType()));
-  int64_t runs = lineLength / width;
-  flow.loop(thread, lines * runs, threads, /*unroll=*/32, {},
-            [&](const LinearForm &run, ValueRange) {
-              LinearForm line = index.divide(run, runs);
-              LinearForm place = index.digit(run, 1, runs) * width;
-              const LinearForm &side = alongK ? line : place,
-                               &k = alongK ? place : line;
-              Origin from{origin.batch, origin.side + side, origin.k + k};
-              LinearForm address = getAddress(stage, side, k);
-              if (!isAsynchronous() ||
-                  failed(copyAsynchronously(from, address)))
-                copyThroughRegisters(from, address, width);
+  int64_t runs = layout.length / copyWidth;
+  FlowBuilder(emitter.builder, emitter.loc, index)
+      .loop(thread, layout.lines * runs, threads, /*unroll=*/32, {},
+            [&](const LinearForm &number, ValueRange) {
+              copyAsynchronously(
+                  getRun(origin, stage, index.divide(number, runs),
+                         index.digit(number, 1, runs) * copyWidth));
               return FlowBuilder::Values();
             });
 }

@@ -110,13 +110,20 @@ static LogicalResult convert(ModuleOp module) {
   return success();
 }
 
-/// A kernel uses a tensor map where the driver has put it, and never a copy.
+/// A tensor map is passed by value, and used where the driver has put it.
 static void pinTensorMaps(gpu::GPUModuleOp kernels) {
+  constexpr int64_t kBytes = 128;
+  Builder builder(kernels);
+  DictionaryAttr attrs = builder.getDictionaryAttr(
+      {{LLVM::LLVMDialect::getByValAttrName(),
+        TypeAttr::get(LLVM::LLVMArrayType::get(builder.getI8Type(), kBytes))},
+       {LLVM::LLVMDialect::getAlignAttrName(),
+        builder.getI64IntegerAttr(kBytes)},
+       {NVVM::NVVMDialect::getGridConstantAttrName(), builder.getUnitAttr()}});
   for (auto kernel : kernels.getOps<LLVM::LLVMFuncOp>())
-    for (unsigned index : llvm::seq(kernel.getNumArguments()))
-      if (kernel.getArgAttr(index, LLVM::LLVMDialect::getByValAttrName()))
-        kernel.setArgAttr(index, NVVM::NVVMDialect::getGridConstantAttrName(),
-                          UnitAttr::get(kernel.getContext()));
+    if (auto count = kernel->getAttrOfType<IntegerAttr>(kTensorMapsAttrName))
+      for (int64_t last : llvm::seq(count.getInt()))
+        kernel.setArgAttrs(kernel.getNumArguments() - 1 - last, attrs);
 }
 
 /// ptxas ends a file's name at any quote, escaped or not.

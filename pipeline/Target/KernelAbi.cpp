@@ -36,7 +36,7 @@ private:
   LogicalResult lowerAlloca(memref::AllocaOp alloca);
   LogicalResult lowerSharedMemory(gpu::DynamicSharedMemoryOp shared);
   LogicalResult lowerTensorMap(TensorMapOp map);
-  DictionaryAttr addParameter(LLVM::PoisonOp map);
+
   Value makeDescriptor(Value memref);
   void lowerChecks();
 
@@ -156,19 +156,6 @@ LogicalResult KernelLowering::lowerTensorMap(TensorMapOp map) {
   tensorMaps.push_back(LLVM::PoisonOp::create(builder, map.getType()));
   map.replaceAllUsesWith(tensorMaps.back().getResult());
   return success();
-}
-
-/// Makes a tensor map a parameter that is passed by value, and returns its
-/// attributes.
-DictionaryAttr KernelLowering::addParameter(LLVM::PoisonOp map) {
-  constexpr int64_t kBytes = 128;
-  map.replaceAllUsesWith(body.addArgument(map.getType(), map.getLoc()));
-  map.erase();
-  return builder.getDictionaryAttr(
-      {{LLVM::LLVMDialect::getByValAttrName(),
-        TypeAttr::get(LLVM::LLVMArrayType::get(builder.getI8Type(), kBytes))},
-       {LLVM::LLVMDialect::getAlignAttrName(),
-        builder.getI64IntegerAttr(kBytes)}});
 }
 
 /// Packs a buffer as upstream's patterns expect it. They only compute
@@ -306,9 +293,14 @@ FailureOr<KernelAbi> KernelLowering::run() {
     lowerChecks();
     kernel->setAttr(kChecksAttrName, builder.getUnitAttr());
   }
+  for (LLVM::PoisonOp map : tensorMaps) {
+    map.replaceAllUsesWith(entry.addArgument(map.getType(), map.getLoc()));
+    map.erase();
+  }
+  if (!tensorMaps.empty())
+    kernel->setAttr(kTensorMapsAttrName,
+                    builder.getI64IntegerAttr(tensorMaps.size()));
   attrs.resize(entry.getNumArguments());
-  for (LLVM::PoisonOp map : tensorMaps)
-    attrs.push_back(addParameter(map));
   kernel.setFunctionType(builder.getFunctionType(entry.getArgumentTypes(), {}));
   kernel.setAllArgAttrs(attrs);
   return abi;

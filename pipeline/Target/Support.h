@@ -26,6 +26,8 @@ inline constexpr llvm::StringLiteral kCheckAttrName = "check";
 inline constexpr llvm::StringLiteral kChecksAttrName = "checks";
 /// On a kernel: the most dynamic shared memory that a launch is known to ask.
 inline constexpr llvm::StringLiteral kSharedBytesAttrName = "shared_bytes";
+/// On a kernel: how many of its last parameters are tensor maps.
+inline constexpr llvm::StringLiteral kTensorMapsAttrName = "tensor_maps";
 
 /// The function that the entry becomes.
 inline constexpr llvm::StringLiteral kEntrySymbol = "raddle.entry";
