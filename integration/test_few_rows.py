@@ -147,3 +147,18 @@ def test_unsigned_weights(raddle, rng, element):
     program = program.replace("ins(", "{cast = #linalg.type_fn<cast_unsigned>} ins(")
     w = rng.integers(-128, 128, (32, 64), np.int8)
     raddle.compare(program, draw(rng, (4, 64), element), w, draw(rng, (4, 32), sums), tolerance=0)
+
+
+@pytest.mark.parametrize("element", ["f16", "bf16", "f32"])
+@pytest.mark.parametrize("cast", ["sitofp", "uitofp"])
+def test_every_byte_converts_exactly(raddle, element, cast):
+    result = tensor([256], element)
+    program = f"""
+    func.func @main(%x: tensor<256xi8>) -> {result} {{
+      %r = arith.{cast} %x : tensor<256xi8> to {result}
+      return %r : {result}
+    }}"""
+    x = np.arange(256, dtype=np.uint8)
+    got = widened(raddle.run(program, x.view(np.int8)).result)
+    want = x.view(np.int8) if cast == "sitofp" else x
+    assert got.astype(np.float64).tobytes() == want.astype(np.float64).tobytes()

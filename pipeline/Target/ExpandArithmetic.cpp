@@ -51,6 +51,7 @@ private:
   Value raiseInteger(Value base, Value exponent);
   Value truncate(Value wide, arith::RoundingMode mode);
   Value convertToBfloat(Value x, bool isSigned);
+  Value convertByte(Value x, bool isSigned);
   Value classify(llvm::FPClassTest classes);
   void guardDivision(bool isSigned);
 
@@ -267,6 +268,23 @@ Value Expander::convertToBfloat(Value x, bool isSigned) {
                 getBF16Type());
 }
 
+/// A GPU converts no more than 16 integers in a cycle, which is about as fast
+/// as bytes come from memory. It is several times faster to put a byte at the
+/// end of a float whose last bit is worth 1, and to subtract what was there
+/// before.
+Value Expander::convertByte(Value x, bool isSigned) {
+  Type type = getElementTypeOrSelf(op->getResult(0));
+  FloatType carrier = type.isF16() ? getF16Type() : getF32Type();
+  Type word = getIntegerType(carrier.getWidth());
+  // Flipping the sign bit adds 128.
+  Value base = integer(word, (type.isF16() ? 0x6400 : 0x4B000000) |
+                                 (isSigned ? 0x80 : 0));
+  Value filled = make<arith::XOrIOp>(make<arith::ExtUIOp>(word, x), base);
+  Value sum = make<arith::BitcastOp>(carrier, filled);
+  return resize(make<arith::SubFOp>(sum, make<arith::BitcastOp>(carrier, base)),
+                type);
+}
+
 Value Expander::classify(llvm::FPClassTest classes) {
   return mapElements([&](ValueRange operands) {
     return make<LLVM::IsFPClass>(getI1Type(), operands[0], uint32_t(classes));
@@ -335,6 +353,11 @@ SmallVector<Value, 2> Expander::expand() {
             clamp.getMin())};
       })
       .Case<arith::SIToFPOp, arith::UIToFPOp>([&](auto cast) {
+        if (!onHost && getElementTypeOrSelf(cast.getIn()).isInteger(8) &&
+            !getElementTypeOrSelf(cast.getOut()).isF64())
+          return Values{mapElements([&](ValueRange x) {
+            return convertByte(x[0], isa<arith::SIToFPOp>(op));
+          })};
         if (!getElementTypeOrSelf(cast.getOut()).isBF16() ||
             getWidth(getElementTypeOrSelf(cast.getIn())) <= kFloatPrecision)
           return Values();
