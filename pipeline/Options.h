@@ -9,11 +9,16 @@
 
 namespace raddle {
 
+struct Tuning;
+
 /// Options.def describes each field.
 struct CompileOptions {
 #define RADDLE_OPTION(Type, field, flag, initial, valueName, help)             \
   Type field = initial;
 #include "pipeline/Options.def"
+
+  /// For a tuner: the choices to try, in place of those in `tuning`.
+  const Tuning *trial = nullptr;
 };
 
 } // namespace raddle

@@ -90,7 +90,9 @@ void raddle::addStage(OpPassManager &pm, Stage stage,
     pm.addPass(createOffloadScalarCodePass());
     // For the copies that are now in kernels.
     pm.addPass(createLowerCopiesPass());
-    pm.addPass(createScheduleFusionsPass());
+    pm.addPass(options.trial ? createScheduleFusionsPass(*options.trial)
+                             : createScheduleFusionsPass(
+                                   ScheduleFusionsPassOptions{options.tuning}));
     pm.addPass(createSimplifyPass());
     pm.addPass(createNarrowDivisionsPass());
     return;

@@ -1,4 +1,4 @@
-//===- Arguments.cpp - The arguments of `raddle run` ----------------------===//
+//===- Arguments.cpp - The arguments of a call ----------------------------===//
 
 #include "tools/raddle/Arguments.h"
 
@@ -11,11 +11,28 @@
 #include "llvm/Support/MemoryBuffer.h"
 
 #include <optional>
+#include <random>
 
 using namespace mlir;
 using namespace raddle::reference;
 
 namespace raddle::tool {
+
+static constexpr int64_t kDefaultExtent = 128;
+
+namespace {
+class RandomArguments {
+public:
+  RandomArguments(uint64_t seed, ArrayRef<int64_t> extents)
+      : engine(seed), extents(extents) {}
+
+  FailureOr<Array> draw(Type type);
+
+private:
+  std::mt19937_64 engine;
+  ArrayRef<int64_t> extents;
+};
+} // namespace
 
 static ArrayRef<int64_t> getShapeOrNone(Type type) {
   auto shaped = dyn_cast<ShapedType>(type);
@@ -43,7 +60,8 @@ static std::optional<Bits> parseScalar(StringRef text, Type type) {
   return std::nullopt;
 }
 
-FailureOr<Array> readArgument(size_t number, Type type, StringRef input) {
+static FailureOr<Array> readArgument(size_t number, Type type,
+                                     StringRef input) {
   auto refuse = [&] {
     return fail(type.getContext()) << "argument " << number << " is " << type
                                    << ", but '" << input << "' ";
@@ -104,6 +122,23 @@ FailureOr<Array> RandomArguments::draw(Type type) {
     fill([&] { return uniform(engine); });
   }
   return *array;
+}
+
+FailureOr<SmallVector<Array>> gatherArguments(FunctionType type,
+                                              ArrayRef<std::string> inputs,
+                                              ArrayRef<int64_t> extents,
+                                              uint64_t seed) {
+  RandomArguments generator(seed, extents.empty() ? kDefaultExtent : extents);
+  SmallVector<Array> arguments;
+  for (auto [i, argumentType] : llvm::enumerate(type.getInputs())) {
+    FailureOr<Array> argument = i < inputs.size()
+                                    ? readArgument(i, argumentType, inputs[i])
+                                    : generator.draw(argumentType);
+    if (failed(argument))
+      return failure();
+    arguments.push_back(*argument);
+  }
+  return arguments;
 }
 
 } // namespace raddle::tool

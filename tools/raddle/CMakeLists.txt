@@ -12,7 +12,11 @@ raddle_add_library(RaddleTool
   Outputs.cpp
   Results.cpp
   Run.cpp
+  Stopwatch.cpp
+  Trial.cpp
+  Tune.cpp
   LINK RaddlePipeline RaddleReference RaddleRuntime)
+target_link_libraries(obj.RaddleTool PRIVATE CUDA::headers)
 set_source_files_properties(Library.cpp PROPERTIES
   COMPILE_DEFINITIONS RADDLE_VERSION="${PROJECT_VERSION}")
 

@@ -158,23 +158,27 @@ static void addCounters(llvm::json::Object &json,
   json["warp_instructions"] = counters.warpInstructions;
 }
 
-static FailureOr<RaddleValue>
-upload(RaddleDevice *device, const RaddleType &type, const Array &array) {
-  RaddleValue value{};
+LogicalResult Binding::place(const RaddleType &type, const Array &array,
+                             RaddleValue &value) {
   value.element = type.element;
   value.rank = type.rank;
   llvm::copy(array.getShape(), value.shape);
   ArrayRef<char> bytes = array.getBytes();
-  MLIRContext *context = array.getElementType().getContext();
-  if (type.rank == RADDLE_SCALAR)
+  if (type.rank == RADDLE_SCALAR) {
     std::memcpy(&value.i64, bytes.data(), bytes.size());
-  else if (failed(check(context, raddleAllocate(device, bytes.size(), nullptr,
-                                                &value.data))) ||
-           failed(check(context,
-                        raddleCopyToDevice(device, value.data, bytes.data(),
-                                           bytes.size(), nullptr))))
+    return success();
+  }
+  MLIRContext *context = callee.type.getContext();
+  if (failed(check(context, raddleAllocate(device.get(), bytes.size(), nullptr,
+                                           &value.data))))
     return failure();
-  return value;
+  memory.emplace_back(value.data, [device = device](void *data) {
+    if (RaddleError *error = raddleFree(device.get(), data, nullptr))
+      raddleErrorRelease(error);
+  });
+  return check(context,
+               raddleCopyToDevice(device.get(), value.data, bytes.data(),
+                                  bytes.size(), nullptr));
 }
 
 static FailureOr<Array> download(RaddleDevice *device, Type type,
@@ -195,29 +199,65 @@ static FailureOr<Array> download(RaddleDevice *device, Type type,
   return *array;
 }
 
-// Device memory is not freed one by one: it all goes with the device.
-FailureOr<Outcome> Device::call(const Callee &callee, ArrayRef<Array> arguments,
-                                uint32_t loadFlags) {
-  MLIRContext *context = callee.type.getContext();
+FailureOr<Binding> Device::bind(const Callee &callee, ArrayRef<Array> arguments,
+                                uint32_t loadFlags, ArrayRef<Array> blanks) {
   RaddleProgram *loaded = nullptr;
-  if (failed(
-          check(context, raddleProgramLoad(device.get(), callee.artifact.get(),
-                                           loadFlags, &loaded))))
+  if (failed(check(callee.type.getContext(),
+                   raddleProgramLoad(device.get(), callee.artifact.get(),
+                                     loadFlags, &loaded))))
     return failure();
-  std::shared_ptr<RaddleProgram> program(loaded, raddleProgramRelease);
+  Binding binding(callee, arguments);
+  binding.device = device;
+  binding.simulator = simulator;
+  binding.program.reset(loaded, raddleProgramRelease);
 
   const RaddleEntry *entry =
       raddleArtifactEntry(callee.artifact.get(), callee.number);
-  std::vector<RaddleValue> inputs;
-  for (auto [i, argument] : llvm::enumerate(arguments)) {
-    FailureOr<RaddleValue> value =
-        upload(device.get(), *entry->arguments[i], argument);
-    if (failed(value))
+  binding.inputs.resize(entry->numArguments);
+  binding.outputs.resize(entry->numResults);
+  for (auto [i, argument] : llvm::enumerate(arguments))
+    if (failed(
+            binding.place(*entry->arguments[i], argument, binding.inputs[i])))
       return failure();
-    inputs.push_back(*value);
-  }
+  for (auto [i, blank] : llvm::enumerate(blanks))
+    if (entry->results[i]->rank != RADDLE_SCALAR &&
+        failed(binding.place(*entry->results[i], blank, binding.outputs[i])))
+      return failure();
+  return binding;
+}
 
-  std::vector<RaddleValue> outputs(entry->numResults);
+LogicalResult Binding::restoreArguments() {
+  const RaddleEntry *entry =
+      raddleArtifactEntry(callee.artifact.get(), callee.number);
+  for (auto [i, argument] : llvm::enumerate(arguments)) {
+    ArrayRef<char> bytes = argument.getBytes();
+    if (entry->arguments[i]->writable &&
+        failed(check(callee.type.getContext(),
+                     raddleCopyToDevice(device.get(), inputs[i].data,
+                                        bytes.data(), bytes.size(), nullptr))))
+      return failure();
+  }
+  return success();
+}
+
+// Results that a call allocates go with the device.
+LogicalResult Binding::invoke(const RaddleCallOptions &options) {
+  for (RaddleValue &output : outputs)
+    if (output.rank == RADDLE_SCALAR)
+      output = {};
+  return check(callee.type.getContext(),
+               raddleCall(program.get(), callee.number, inputs.data(),
+                          inputs.size(), outputs.data(), outputs.size(),
+                          &options));
+}
+
+LogicalResult Binding::queue() {
+  RaddleCallOptions options{};
+  options.size = sizeof(options);
+  return invoke(options);
+}
+
+FailureOr<Outcome> Binding::call() {
   RaddleStatistics statistics{};
   statistics.size = sizeof(statistics);
   RaddleCallOptions options{};
@@ -226,9 +266,7 @@ FailureOr<Outcome> Device::call(const Callee &callee, ArrayRef<Array> arguments,
   options.statistics = &statistics;
   if (simulator.isValid())
     SIMULATOR_FUNCTION(simulator, raddleSimResetCounters)();
-  if (failed(check(context, raddleCall(loaded, callee.number, inputs.data(),
-                                       inputs.size(), outputs.data(),
-                                       outputs.size(), &options))))
+  if (failed(invoke(options)))
     return failure();
 
   Outcome outcome{{}, toJson(statistics)};

@@ -18,6 +18,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <vector>
 
 namespace raddle::tool {
 
@@ -41,6 +42,34 @@ struct Outcome {
   llvm::json::Object statistics;
 };
 
+/// An entry on a device, with its arguments there. They must outlive it.
+class Binding {
+public:
+  /// Calls, waits, and moves the results back.
+  mlir::FailureOr<Outcome> call();
+  /// Queues a call. Needs the results to have been given places.
+  mlir::LogicalResult queue();
+  /// Undoes what calls did to writable arguments.
+  mlir::LogicalResult restoreArguments();
+
+private:
+  friend class Device;
+  Binding(Callee callee, llvm::ArrayRef<reference::Array> arguments)
+      : callee(std::move(callee)), arguments(arguments) {}
+
+  mlir::LogicalResult place(const RaddleType &type,
+                            const reference::Array &array, RaddleValue &value);
+  mlir::LogicalResult invoke(const RaddleCallOptions &options);
+
+  Callee callee;
+  llvm::ArrayRef<reference::Array> arguments;
+  std::shared_ptr<RaddleDevice> device;
+  llvm::sys::DynamicLibrary simulator;
+  std::shared_ptr<RaddleProgram> program;
+  std::vector<RaddleValue> inputs, outputs;
+  std::vector<std::shared_ptr<void>> memory;
+};
+
 class Device {
 public:
   /// The first GPU, if there is one that can be used. Reports nothing.
@@ -54,11 +83,14 @@ public:
   /// The name of the GpuTarget that suits this device.
   std::string getArch() const;
 
-  /// Moves the arguments over, calls, waits, and moves the results back.
-  /// `loadFlags` are those of raddleProgramLoad.
-  mlir::FailureOr<Outcome> call(const Callee &callee,
+  std::string getName() const { return raddleDeviceName(device.get()); }
+
+  /// Loads `callee` with the flags of raddleProgramLoad, and moves its
+  /// arguments over. With `blanks`, calls write their results over those.
+  mlir::FailureOr<Binding> bind(const Callee &callee,
                                 llvm::ArrayRef<reference::Array> arguments,
-                                uint32_t loadFlags);
+                                uint32_t loadFlags,
+                                llvm::ArrayRef<reference::Array> blanks = {});
 
 private:
   explicit Device(RaddleDevice *device) : device(device, raddleDeviceRelease) {}

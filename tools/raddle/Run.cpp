@@ -142,20 +142,7 @@ private:
              << (inputs.size() < type.getNumInputs()
                      ? "; --random-inputs makes up the rest"
                      : "");
-    Extents dynamic(extents.begin(), extents.end());
-    if (dynamic.empty())
-      dynamic.push_back(128);
-    RandomArguments generator(seed, dynamic);
-    SmallVector<Array> arguments;
-    for (auto [i, argumentType] : llvm::enumerate(type.getInputs())) {
-      FailureOr<Array> argument = i < inputs.size()
-                                      ? readArgument(i, argumentType, inputs[i])
-                                      : generator.draw(argumentType);
-      if (failed(argument))
-        return failure();
-      arguments.push_back(*argument);
-    }
-    return arguments;
+    return gatherArguments(type, inputs, extents, seed);
   }
 
   FailureOr<Outcome> call(Ready &ready, ArrayRef<Array> arguments) const {
@@ -177,8 +164,11 @@ private:
       if (!ready.device)
         return failure();
     }
-    return ready.device->call(*ready.callee, arguments,
-                              cubinOnly ? RADDLE_LOAD_CUBIN_ONLY : 0);
+    FailureOr<Binding> binding = ready.device->bind(
+        *ready.callee, arguments, cubinOnly ? RADDLE_LOAD_CUBIN_ONLY : 0);
+    if (failed(binding))
+      return failure();
+    return binding->call();
   }
 
   LogicalResult verifyResults(Ready &ready, ArrayRef<Array> arguments,
