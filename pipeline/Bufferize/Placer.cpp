@@ -7,6 +7,7 @@
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "mlir/IR/TypeUtilities.h"
+#include "pipeline/Analysis/InPlace.h"
 #include "llvm/ADT/ScopeExit.h"
 #include "llvm/ADT/TypeSwitch.h"
 
@@ -38,10 +39,17 @@ Placer::Placer(func::FuncOp function)
 
 Placement Placer::run() {
   for (BlockArgument argument : function.getArguments()) {
-
     if (isTensor(argument))
       adoptBuffer(argument, isWritableArgument(argument) ? Buffer::Owned
                                                          : Buffer::ReadOnly);
+  }
+  // An argument that a result replaces keeps its buffer to the end.
+  for (OpOperand &returned : function.front().back().getOpOperands()) {
+    if (BlockArgument argument = getReplacedArgument(returned)) {
+      Buffer &buffer = *(targets[argument] = getPlace(argument))->buffer;
+      buffer.kind = Buffer::Writable;
+      ++buffer.numClaims;
+    }
   }
   placeBlock(function.front());
 
@@ -295,10 +303,17 @@ static memref::AllocOp getReturnableMemRef(View *place, Operation *op) {
 
 void Placer::placeReturn(Operation *op) {
   SmallPtrSet<View *, 4> returned;
+  SmallVector<Move> replacements;
   for (OpOperand &operand : op->getOpOperands()) {
     View *place = getPlace(operand.get());
     if (!place)
       continue;
+    if (BlockArgument argument = getReplacedArgument(operand)) {
+      replacements.push_back({&operand,
+                              targets.at(argument),
+                              {CopyReason::Inserted, op->getLoc()}});
+      continue;
+    }
     memref::AllocOp alloc = getReturnableMemRef(place, op);
     if (alloc)
       placement.returnedMemRefs.insert(alloc);
@@ -309,6 +324,7 @@ void Placer::placeReturn(Operation *op) {
                {CopyReason::Returned, {}, op->getLoc()}},
               op);
   }
+  performTogether(std::move(replacements), op);
 }
 
 /// Returns the view that `tensor` would like `op` to put it in, if it can be

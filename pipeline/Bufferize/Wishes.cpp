@@ -6,6 +6,7 @@
 #include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "mlir/IR/TypeUtilities.h"
+#include "pipeline/Analysis/InPlace.h"
 #include "pipeline/Bufferize/Views.h"
 #include "llvm/ADT/TypeSwitch.h"
 
@@ -165,5 +166,9 @@ void Wishes::visit(Operation *op) {
           owners.insert(cast.getSource());
         set(cast.getSource(), get(cast));
       })
-      .Case([&](func::ReturnOp) { owners.insert_range(op->getOperands()); });
+      .Case([&](func::ReturnOp) {
+        owners.insert_range(op->getOperands());
+        for (OpOperand &returned : op->getOpOperands())
+          set(returned.get(), {.join = getReplacedArgument(returned)});
+      });
 }

@@ -10,6 +10,7 @@
 #include "mlir/IR/DialectResourceBlobManager.h"
 #include "mlir/IR/Matchers.h"
 #include "pipeline/Analysis/GraphOrder.h"
+#include "pipeline/Analysis/InPlace.h"
 #include "pipeline/Check/Rules.h"
 #include "llvm/Support/FormatVariadic.h"
 
@@ -106,6 +107,33 @@ static void checkType(Type type, Location loc, Report &report) {
     checkMemorySpace(memref.getMemorySpace(), loc, report);
 }
 
+static void checkReplacements(func::FuncOp function, Report &report) {
+  DenseSet<uint64_t> replaced;
+  for (auto [index, type] : llvm::enumerate(function.getResultTypes())) {
+    Attribute attr = function.getResultAttr(index, kInPlaceAttrName);
+    if (!attr)
+      continue;
+    auto number = dyn_cast<IntegerAttr>(attr);
+    unsigned count = function.getNumArguments();
+    uint64_t position =
+        number ? number.getValue().getLimitedValue(count) : count;
+    auto writable =
+        position < count
+            ? function.getArgAttrOfType<BoolAttr>(
+                  position,
+                  bufferization::BufferizationDialect::kWritableAttrName)
+            : nullptr;
+    if (!writable || !writable.getValue() || !isa<TensorType>(type) ||
+        function.getArgumentTypes()[position] != type ||
+        !replaced.insert(position).second)
+      report.add(function.getLoc(),
+                 formatv("result {0} cannot replace argument {1}", index, attr),
+                 "give the position of a tensor of the same type that is "
+                 "marked {bufferization.writable = true}, and that no other "
+                 "result replaces");
+  }
+}
+
 static void checkSignature(func::FuncOp function, Report &report) {
   auto check = [&](Type type, Location loc) {
     checkType(type, loc, report);
@@ -132,6 +160,7 @@ static void checkSignature(func::FuncOp function, Report &report) {
   for (Type type : function.getResultTypes())
     if (!llvm::is_contained(function.getArgumentTypes(), type))
       check(type, function.getLoc());
+  checkReplacements(function, report);
 }
 
 static void checkGraph(GraphOp graph, Report &report) {

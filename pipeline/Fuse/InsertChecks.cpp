@@ -10,6 +10,7 @@
 #include "mlir/Dialect/ControlFlow/IR/ControlFlowOps.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
+#include "pipeline/Analysis/InPlace.h"
 #include "pipeline/Fuse/Extents.h"
 #include "pipeline/Fuse/Passes.h"
 #include "llvm/ADT/TypeSwitch.h"
@@ -239,6 +240,15 @@ void Checker::check(Operation *op) {
               createProduct(builder, loc,
                             ArrayRef(shape).slice(group[0], group.size())),
               extent, "the new shape has another number of elements");
+      })
+      .Case([&](func::ReturnOp) {
+        for (OpOperand &returned : op->getOpOperands())
+          if (BlockArgument argument = getReplacedArgument(returned))
+            for (auto [now, before] : llvm::zip_equal(
+                     extents.get(returned.get()), extents.get(argument)))
+              requireEqual(now, before,
+                           "a result does not have the shape of the argument "
+                           "that it replaces");
       })
       .Case<scf::ForOp, scf::ForallOp>([&](auto loop) {
         SmallVector<OpFoldResult> steps = *loop.getLoopSteps();

@@ -74,3 +74,14 @@ func.func @cycle(%x: f32) -> f32 {
   }
   return %r : f32
 }
+
+// -----
+
+// expected-error @below {{result 0 cannot replace argument 0}}
+// expected-error @below {{result 2 cannot replace argument 1}}
+// expected-error @below {{result 3 cannot replace argument 2}}
+func.func @main(%a: tensor<4xf32>, %b: tensor<4xf32> {bufferization.writable = true})
+    -> (tensor<4xf32> {raddle.in_place = 0}, tensor<4xf32> {raddle.in_place = 1},
+        tensor<4xf32> {raddle.in_place = 1}, tensor<4xf32> {raddle.in_place = 2}) {
+  return %a, %a, %a, %a : tensor<4xf32>, tensor<4xf32>, tensor<4xf32>, tensor<4xf32>
+}
