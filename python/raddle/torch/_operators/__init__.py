@@ -1,0 +1,35 @@
+"""The lowerings of PyTorch's operators, one module to a family. See `table.lowers`."""
+
+from . import (
+    attention,
+    control,
+    convolution,
+    creation,
+    indexing,
+    pointwise,
+    pooling,
+    products,
+    random,
+    reductions,
+    scatter,
+    sorting,
+    views,
+)
+from .table import find_lowering
+
+__all__ = [
+    "attention",
+    "control",
+    "convolution",
+    "creation",
+    "find_lowering",
+    "indexing",
+    "pointwise",
+    "pooling",
+    "products",
+    "random",
+    "reductions",
+    "scatter",
+    "sorting",
+    "views",
+]

@@ -1,0 +1,134 @@
+"""`torch.cond`, `torch.while_loop` and their kin, as `scf` ops in the same program."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from .._generic import convert, full, pointwise
+from .._ir import INDEX, block, current, do, emit_many, listed, repeat, typed, types_of
+from .._layout import narrow, reshape, store
+from .._scalars import Scalar, constant
+from .._sizes import define, evaluate, is_unknown
+from .._tensors import Spec, Tensor, Value, empty
+from .table import lowers
+
+
+def _truth(condition: Any) -> Scalar:
+    if isinstance(condition, Tensor):
+        condition = condition.read([constant(0, INDEX)] * condition.rank)
+    return evaluate(condition, torch.bool)
+
+
+def _pack(item: Any, spec: Spec | None = None) -> Value | Scalar:
+    """The SSA value that takes a tensor or a number across the edge of a region."""
+    if not isinstance(item, Tensor):
+        return evaluate(item)
+    return store(convert(item, spec.dtype)).cast(spec.shape) if spec else store(item)
+
+
+def _unpack(value: Value | Scalar) -> Any:
+    if isinstance(value, Scalar):
+        return value
+    for axis, size in enumerate(value.shape):
+        if is_unknown(size):
+            define(size, value.extent(axis))
+    return Tensor.of(value)
+
+
+def _renamed(values: Sequence[Any], names: Sequence[str] | None = None) -> list[Any]:
+    names = [current().fresh() for _ in values] if names is None else names
+    return [value.named(name) for value, name in zip(values, names, strict=True)]
+
+
+@lowers("higher_order.cond")
+def cond(importer: Any, node: torch.fx.Node, out: list[Spec | None]) -> list[Any]:
+    condition, *branches, operands = importer.values(node.args)
+    regions = []
+    for branch in branches:
+        with current().subgraph() as lines:
+            results = importer.inline(branch, operands)
+            pairs = zip(results, out, strict=True)
+            values = [_pack(item, spec) for item, spec in pairs if item is not None]
+            do("scf.yield " + typed(values))
+        regions.append(block(lines))
+    text = f"scf.if {_truth(condition)} -> ({types_of(values)}) {' else '.join(regions)}"
+    joined = iter(_renamed(values, emit_many(text, len(values))))
+    return [None if item is None else _unpack(next(joined)) for item in results]
+
+
+def _next_trip(trip: Tensor) -> Tensor:
+    return pointwise(torch.int64, lambda count: count + 1, trip)
+
+
+def _first_trip(importer: Any) -> Tensor:
+    """Trips are counted for random numbers; those of an inner loop go on in the low bits."""
+    if importer.trip is None:
+        return full((), torch.int64, 0)
+    return pointwise(torch.int64, lambda outer: (outer + 1) * ((1 << 32) + 15), importer.trip)
+
+
+@lowers("higher_order.while_loop")
+def while_loop(importer: Any, node: torch.fx.Node) -> list[Any]:
+    test, body, carried, captured = importer.values(node.args)
+    initial = [_pack(item) for item in (*carried, _first_trip(importer))]
+    before, after = _renamed(initial), _renamed(initial)
+    with current().subgraph() as testing:
+        *state, trip = map(_unpack, before)
+        goes_on = importer.inline(test, [*state, *captured], trip)
+        goes_on = goes_on[0] if isinstance(goes_on, list | tuple) else goes_on
+        do(f"scf.condition({_truth(goes_on)}) {typed(before)}")
+    with current().subgraph() as stepping:
+        *state, trip = map(_unpack, after)
+        state = [*importer.inline(body, [*state, *captured], trip), _next_trip(trip)]
+        specs = [Spec(old.shape, old.dtype) if isinstance(old, Value) else None for old in after]
+        do("scf.yield " + typed(list(map(_pack, state, specs))))
+    pairs = listed(f"{inner} = {outer}" for inner, outer in zip(before, initial, strict=True))
+    types = types_of(initial)
+    text = (
+        f"scf.while ({pairs}) : ({types}) -> ({types}) {block(testing)} do {block(stepping, after)}"
+    )
+    return [_unpack(value) for value in _renamed(initial, emit_many(text, len(initial)))[:-1]]
+
+
+def _over_rows(
+    importer: Any,
+    body: torch.fx.GraphModule,
+    state: Sequence[Tensor],
+    inputs: Sequence[Tensor],
+    captured: Sequence[Any],
+    out: Sequence[Spec],
+) -> list[Tensor]:
+    """Runs `body` on each row of `inputs`. It gives the next state, then rows of the results."""
+    first, kept = _first_trip(importer), len(state)
+
+    def step(i: Scalar, *carried: Value) -> list[Value]:
+        rows = [reshape(narrow(x, 0, i, None), x.shape[1:]) for x in inputs]
+        trip = pointwise(torch.int64, lambda start: start + i.to(torch.int64), first)
+        results = importer.inline(body, [*map(Tensor.of, carried[:kept]), *rows, *captured], trip)
+        values = [store(result) for result in results]
+        stacks = zip(carried[kept:], values[kept:], strict=True)
+        return values[:kept] + [stack.updated(0, i, row) for stack, row in stacks]
+
+    initial = [store(x) for x in state] + [empty(*spec) for spec in out[kept:]]
+    return [Tensor.of(value) for value in repeat(evaluate(inputs[0].shape[0]), initial, step)]
+
+
+@lowers("higher_order.scan")
+def scan(importer: Any, node: torch.fx.Node, out: list[Spec]) -> list[Tensor]:
+    body, state, inputs, captured = importer.values(node.args)
+    return _over_rows(importer, body, state, inputs, captured, out)
+
+
+@lowers("higher_order.map_impl")
+def map_(importer: Any, node: torch.fx.Node, out: list[Spec]) -> list[Tensor]:
+    body, inputs, captured = importer.values(node.args)
+    return _over_rows(importer, body, [], inputs, captured, out)
+
+
+@lowers("higher_order.invoke_subgraph")
+def invoke_subgraph(importer: Any, node: torch.fx.Node) -> Any:
+    body, _, *operands = importer.values(node.args)
+    return importer.inline(body, operands)
