@@ -22,7 +22,7 @@ from typing import Any
 from unittest import mock
 
 import torch
-from torch.testing._internal.common_methods_invocations import op_db
+from torch.testing._internal import common_methods_invocations
 from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import TorchDispatchMode
 
@@ -136,7 +136,7 @@ def check(op: Any, options: argparse.Namespace) -> Record:
         try:
             is_ours = difference(run("aot_eager"), want) is None
         except Exception:
-            is_ours = False
+            is_ours = status == "wrong"
         return {"status": status if is_ours else "untraceable", "fault": fault}
     left = sorted({name for p in partitions for name in _backend.describe(p.outside)})
     lowered = {str(n.target) for p in partitions for n in p.nodes if n not in p.outside}
@@ -148,11 +148,12 @@ def check(op: Any, options: argparse.Namespace) -> Record:
 def sweep(options: argparse.Namespace, records: dict[str, Record]) -> bool:
     dtype, is_sound = str(options.dtype).removeprefix("torch."), True
     mode = dtype + " backward" * options.backward + " dynamic" * options.dynamic
-    for op in op_db:
+    for op in common_methods_invocations.op_db:
         key = f"{op.full_name} {mode} {options.seed}"
         supported = op.supported_backward_dtypes if options.backward else op.supported_dtypes
         if (
             (options.names and op.name not in options.names)
+            or op.name.startswith("jiterator")  # It needs a GPU.
             or op.name in UNREPEATABLE.split()
             or options.dtype not in supported("cpu")
             or (options.backward and not op.supports_autograd)
@@ -196,6 +197,8 @@ def main() -> int:
     lines = options.file.read_text().splitlines() if options.file.exists() else []
     records = {record["key"]: record for record in map(json.loads, lines)}
     warnings.simplefilter("ignore")
+    # Dynamo cannot trace how OpInfo fixes the seed, which no sample here needs.
+    common_methods_invocations.wrapper_set_seed = lambda op, *rest, **named: op(*rest, **named)
     return int(not sweep(options, records))
 
 

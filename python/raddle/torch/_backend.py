@@ -24,6 +24,7 @@ from ._graphs import source_line
 from ._importer import Tf32
 from ._operators.table import name_of
 from ._partition import Part, Partition, device_of
+from ._replay import share_seed
 
 _counters = collections.Counter(graphs=0, launches=0, fallback_ops=0)
 _reported: set[str] = set()
@@ -109,6 +110,11 @@ def _load(
     return run_part
 
 
+def _split_joint_graph(joint: GraphModule, *arguments: Any, **options: Any) -> Any:
+    share_seed(joint.graph)
+    return min_cut_rematerialization_partition(joint, *arguments, **options)
+
+
 def backend(
     module: GraphModule,
     example_inputs: Sequence[Any],
@@ -136,7 +142,7 @@ def backend(
     compiled: Callable[..., Any] = aot_autograd(
         fw_compiler=compile_graph,
         decompositions=decompositions(),
-        partition_fn=min_cut_rematerialization_partition,
+        partition_fn=_split_joint_graph,
         keep_inference_input_mutations=True,
     )(module, example_inputs)
     return compiled

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -13,11 +14,11 @@ from ._operators import find_lowering
 
 #: Beyond those that lead to the Core ATen set. Not every release has them all.
 _MORE = """
-    _adaptive_avg_pool2d _batch_norm_no_update _batch_norm_with_update
+    _batch_norm_no_update _batch_norm_with_update
     _batch_norm_with_update_functional _native_batch_norm_legit _native_batch_norm_legit_functional
     _native_batch_norm_legit_no_training _upsample_nearest_exact1d _upsample_nearest_exact2d
     _upsample_nearest_exact3d adaptive_max_pool2d adaptive_max_pool3d addmv as_strided_copy
-    batch_norm_backward cauchy conj_physical dist elu frexp geometric grid_sampler_2d hypot
+    batch_norm_backward cauchy conj_physical dist elu geometric grid_sampler_2d
     linalg_vector_norm log_normal native_batch_norm native_group_norm native_layer_norm narrow_copy
     permute_copy replication_pad1d_backward replication_pad2d_backward replication_pad3d_backward
     round rrelu_with_noise_backward rrelu_with_noise_functional softshrink_backward special_ndtr
@@ -26,10 +27,50 @@ _MORE = """
 """
 
 
+def _with_value(function: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda x, y, z, value=1: function(x, y, z, value=value)
+
+
+#: What `_foreach_NAME` does to each tensor, where that is not `torch.NAME`.
+_EACH: dict[str, Callable[..., Any]] = {
+    "addcdiv": _with_value(torch.addcdiv),
+    "addcmul": _with_value(torch.addcmul),
+    "copy": torch.ops.aten.copy.default,
+    "maximum": torch.clamp_min,
+    "minimum": torch.clamp_max,
+    "norm": torch.linalg.vector_norm,
+    "zero": torch.zeros_like,
+}
+
+
+def _for_each(function: Callable[..., Any], *operands: Any, **options: Any) -> list[torch.Tensor]:
+    count = next(len(operand) for operand in operands if isinstance(operand, list | tuple))
+    columns = [o if isinstance(o, list | tuple) else [o] * count for o in operands]
+    return [function(*row, **options) for row in zip(*columns, strict=True)]
+
+
+def _foreach_rules() -> dict[Any, Callable[..., Any]]:
+    """Optimizers use these operators, and the compiler merges their kernels by itself."""
+    rules: dict[Any, Callable[..., Any]] = {}
+    for qualified in torch._C._dispatch_get_all_op_names():
+        if match := re.fullmatch(r"aten::(_foreach_(\w*[^_.]))(?:\.(\w+))?", qualified):
+            packet, name, overload = match.groups()
+            op = getattr(getattr(torch.ops.aten, packet), overload or "default")
+            function = _EACH.get(name) or getattr(torch, name, None)
+            # The Tensor overload of addcmul and addcdiv holds a number for each of the lists.
+            if (
+                function
+                and not op._schema.is_mutable
+                and not (name.startswith("addc") and overload == "Tensor")
+            ):
+                rules[op] = functools.partial(_for_each, function)
+    return rules
+
+
 @functools.cache
 def decompositions() -> dict[Any, Callable[..., Any]]:
     more = [
         getattr(torch.ops.aten, name) for name in _MORE.split() if hasattr(torch.ops.aten, name)
     ]
-    table = {**core_aten_decompositions(), **get_decompositions(more)}
+    table = {**core_aten_decompositions(), **get_decompositions(more), **_foreach_rules()}
     return {op: rule for op, rule in table.items() if find_lowering(op) is None}

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
+from torch import cuda
 
 import raddle
 
@@ -98,10 +99,10 @@ class CachingAllocator:
         self._place = place
 
     def allocate(self, size: int, stream: int) -> int:
-        return int(torch.cuda.caching_allocator_alloc(size, self._place, stream))
+        return int(cuda.caching_allocator_alloc(size, self._place, stream))
 
     def free(self, pointer: int, stream: int) -> None:
-        torch.cuda.caching_allocator_delete(pointer)
+        cuda.caching_allocator_delete(pointer)
 
 
 class DeviceRunner(Runner):
@@ -117,7 +118,7 @@ class DeviceRunner(Runner):
         out = [pair and (pair[0].data_ptr(), pair[1]) for pair in offered]
         results, statistics = self._loaded.launch(
             [(a.data_ptr(), a.shape) if isinstance(a, torch.Tensor) else a for a in arguments],
-            stream=torch.cuda.current_stream(self._place).cuda_stream,
+            stream=cuda.current_stream(self._place).cuda_stream,
             allocator=self._allocator,
             out=out,
         )

@@ -31,6 +31,7 @@ from ._layout import reshape, store
 from ._operators import find_lowering
 from ._operators.table import name_of
 from ._operators.views import strided
+from ._replay import replay, unwrap
 from ._scalars import Scalar, is_float, is_unsigned, require
 from ._signature import Argument, Result, Source, as_dense, as_span, span_of
 from ._sizes import SYMBOLIC, define, dtype_of, evaluate, is_unknown, plain, shape_of
@@ -227,7 +228,8 @@ class Importer:
                 return _literal(held)
         if not isinstance(fake(node), torch.Tensor | list | tuple):
             return plain(fake(node))
-        if is_view(node) and node not in self._context.outside:
+        whole = node.args[0] if node.target is operator.getitem else node
+        if is_view(node) and whole not in self._context.outside:
             try:
                 return self._lower(node)
             except Unsupported as reason:
@@ -238,6 +240,8 @@ class Importer:
     def _lower(self, node: Node) -> Any:
         if node.target is operator.getitem:
             return self.value(node.args[0])[node.args[1]]
+        if node.target is replay:
+            return self._replay(node)
         if is_update(node):
             target = self.value(node.args[0])
             return convert(self.value(node.args[1]), target.dtype).expand(target.shape)
@@ -264,6 +268,14 @@ class Importer:
         extras = {"out": out, "node": node, "importer": self}
         given |= {name: item for name, item in extras.items() if name in lowering.parameters}
         return _conform(lowering.function(**given), fake(node))
+
+    def _replay(self, node: Node) -> Any:
+        usual = self._seed, self._sites
+        self._seed, self._sites = self.value(node.args[0]), itertools.count(node.args[1])
+        try:
+            return self._lower(unwrap(node))
+        finally:
+            self._seed, self._sites = usual
 
     # The signature.
 

@@ -23,6 +23,7 @@ from torch.utils._pytree import tree_leaves
 from ._graphs import dense_order, fake, is_arithmetic, is_operator, is_update, is_view
 from ._importer import Context, Importer, Tf32
 from ._operators import find_lowering
+from ._replay import replay
 from ._signature import Argument, Result, Source, find_sources
 from ._sizes import as_python, plain, symbols_in
 
@@ -79,7 +80,7 @@ class Partition:
             is_free = is_view(node) or node.target is torch.ops.aten._to_copy.default
             is_free |= own[0].device.type == "cpu" and not own[0].dim()
             self.outside[node] = None if is_free else f"it is on {own[0].device}, not {self.device}"
-        elif find_lowering(node.target) is None:
+        elif node.target is not replay and find_lowering(node.target) is None:
             self.outside[node] = "no lowering"
 
     def _floats(self, node: Node) -> bool:

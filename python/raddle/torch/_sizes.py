@@ -161,9 +161,15 @@ def as_python(symbols: list[sympy.Symbol], value: Any) -> Callable[..., Any]:
             return "(" + "".join(spell(item) + "," for item in part) + ")"
         return str(PythonPrinter().doprint(part)) if isinstance(part, sympy.Basic) else repr(part)
 
-    source = f"lambda {', '.join(map(str, symbols))}: {spell(value)}"
-    compiled: Callable[..., Any] = eval(source, {"math": math, "torch": torch})
-    return compiled
+    scope: dict[str, Any] = {"math": math, "torch": torch, "__name__": __name__}
+    exec(f"def formula({', '.join(map(str, symbols))}): return {spell(value)}", scope)
+    formula: Callable[..., Any] = scope["formula"]
+    return formula
+
+
+def new_unknown() -> sympy.Symbol:
+    """For a size that PyTorch has no symbol for, since no tensor of its graph has that size."""
+    return sympy.Dummy("u0", integer=True, nonnegative=True)
 
 
 def is_unknown(size: Any) -> bool:

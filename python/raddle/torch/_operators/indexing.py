@@ -10,8 +10,9 @@ from .._generic import broadcast, convert, generate, pointwise
 from .._ir import INDEX, Unsupported
 from .._layout import reshape
 from .._scalars import Scalar, require, where
-from .._sizes import Shape, evaluate, product
-from .._tensors import Tensor, resized
+from .._sizes import Shape, Size, evaluate, product
+from .._tensors import Spec, Tensor, resized
+from .masks import coordinates
 from .reductions import scan
 from .table import lowers
 
@@ -32,8 +33,6 @@ class Selection:
 
     def __init__(self, x: Tensor, indices: Sequence[Tensor | None], wraps: bool = True) -> None:
         given = {axis: index for axis, index in enumerate(indices) if index is not None}
-        if any(index.dtype in (torch.bool, torch.uint8) for index in given.values()):
-            raise Unsupported("a mask as an index")
         self._x, self._wraps, self._indexed = x, wraps, list(given)
         self._whole = [axis for axis in range(x.rank) if axis not in given]
         common = broadcast(list(given.values()))
@@ -62,9 +61,31 @@ class Selection:
         )
 
 
+def without_mask(indices: list[Tensor | None], count: Size) -> list[Tensor | None]:
+    """Replaces a mask, of `count` set elements, by their coordinates."""
+    *skipped, last = indices
+    if not any(index and index.dtype in (torch.bool, torch.uint8) for index in indices):
+        return indices
+    if any(skipped) or not last or not last.rank:
+        raise Unsupported("a mask beside other indices")
+    return [*skipped, *coordinates(last, count)]
+
+
 @lowers("aten.index.Tensor", "_unsafe_index")
-def index(x: Tensor, indices: list[Tensor | None]) -> Tensor:
-    return Selection(x, indices).read()
+def index(out: Spec, x: Tensor, indices: list[Tensor | None]) -> Tensor:
+    count = out.shape[len(indices) - 1] if len(indices) <= len(out.shape) else None
+    return Selection(x, without_mask(indices, count)).read()
+
+
+@lowers("masked_select")
+def masked_select(out: Spec, x: Tensor, mask: Tensor) -> Tensor:
+    shape = broadcast([x, mask]) or (1,)
+    return index(out, x.expand(shape), [mask.expand(shape)])
+
+
+@lowers("take")
+def take(x: Tensor, index: Tensor) -> Tensor:
+    return Selection(reshape(x, [product(x.shape)]), [index]).read()
 
 
 @lowers("index_select")

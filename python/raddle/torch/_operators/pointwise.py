@@ -106,6 +106,14 @@ def _ignoring_nan(real: str, other: Callable[[Scalar, Scalar], Scalar]) -> Calla
     return lambda x, y: x.apply(real, y) if is_float(x.dtype) else other(x, y)
 
 
+def _hypot(x: Scalar, y: Scalar) -> Scalar:
+    """Scales by the larger side, whose square might overflow."""
+    large, small = abs(x).max(abs(y)), abs(x).min(abs(y))
+    ratio = where(large.eq(0), 0, small / large)
+    length = large * (1 + ratio * ratio).math("sqrt")
+    return where(_is_infinite(x) | _is_infinite(y), math.inf, length)
+
+
 def _sign_bit(x: Scalar) -> Scalar:
     return (x.like(1).math("copysign", x) if is_float(x.dtype) else x) < 0
 
@@ -124,6 +132,9 @@ _ARITHMETIC: dict[str, Callable[..., Scalar]] = {
     "abs": abs,
     "neg": operator.neg,
     "mul": operator.mul,
+    "hypot": _hypot,
+    "ldexp": lambda x, exponent: x * exponent.math("exp2"),
+    "angle": lambda x: where(x.ne(x), x, where(x < 0, x.like(math.pi), 0)),
     "fma": lambda x, y, z: x * y + z,
     "div true_divide": _divide,
     "floor_divide": lambda x, y: _divide(x, y, "floor"),

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from .._generic import combine, convert, filled, fold, neutral, pointwise, reduce
+from .._generic import combine, convert, filled, fold, generate, neutral, pointwise, reduce
 from .._ir import repeat
 from .._layout import order_with, reshape, store
 from .._scalars import Scalar, is_float, limits, where, widened, width
@@ -94,7 +94,7 @@ def key_type(dtype: Any) -> Any:
     return torch.int8 if dtype is torch.bool else dtype
 
 
-def _position_of(kind: str, x: Tensor, dim: int | None = None) -> Tensor:
+def position_of(kind: str, x: Tensor, dim: int | None = None) -> Tensor:
     """Where the first extreme element is. A NaN is the extreme of either kind."""
     if dim is None or not x.rank:
         x, dim = reshape(x, [product(x.shape)]), 0
@@ -111,11 +111,11 @@ def _position_of(kind: str, x: Tensor, dim: int | None = None) -> Tensor:
 
 def _extreme_and_position(kind: str, x: Tensor, dim: int) -> list[Tensor]:
     extreme = reduce(kind, axes_of(x, dim), x.dtype, lambda item: item, x)
-    return [extreme, _position_of(kind, x, dim)]
+    return [extreme, position_of(kind, x, dim)]
 
 
-lowers("argmax")(functools.partial(_position_of, "max"))
-lowers("argmin")(functools.partial(_position_of, "min"))
+lowers("argmax")(functools.partial(position_of, "max"))
+lowers("argmin")(functools.partial(position_of, "min"))
 lowers("aten.max.dim")(functools.partial(_extreme_and_position, "max"))
 lowers("aten.min.dim")(functools.partial(_extreme_and_position, "min"))
 
@@ -175,5 +175,17 @@ def _cumulative(kind: str, out: Spec, x: Tensor, dim: int) -> Tensor:
     return scan(kind, convert(x, out.dtype), dim)
 
 
+def _running_extreme(kind: str, x: Tensor, dim: int) -> list[Tensor]:
+    """Its position is the last one at which the running extreme is the element."""
+    extremes = scan(kind, x, dim)
+
+    def if_reached(at: list[Scalar], item: Scalar, extreme: Scalar) -> Scalar:
+        return where(item.eq(extreme) | item.ne(item), at[dim] if at else evaluate(0), 0)
+
+    return [extremes, scan("max", generate(x.shape, torch.int64, if_reached, x, extremes), dim)]
+
+
+lowers("cummax")(functools.partial(_running_extreme, "max"))
+lowers("cummin")(functools.partial(_running_extreme, "min"))
 lowers("cumsum")(functools.partial(_cumulative, "sum"))
 lowers("cumprod")(functools.partial(_cumulative, "prod"))

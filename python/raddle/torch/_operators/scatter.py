@@ -1,10 +1,8 @@
 """Writes at indices that are data.
 
-| the updates that may meet are            | they are made                                    |
-| ---------------------------------------- | ------------------------------------------------ |
-| few, or PyTorch is set to be repeatable  | in order, and in place                           |
-| many, and accumulate or are all the same | by atomics, on a copy                            |
-| many, and differ                         | all at once, in place; no two may hit one place  |
+Updates that might meet are made in order if they are few, or if PyTorch is set to be deterministic.
+Else they are atomics on a copy, so that any one wins, as on PyTorch's GPUs. But different values
+that go into a much larger tensor, such as a cache, or a narrow one, are plain stores in place.
 """
 
 from __future__ import annotations
@@ -18,9 +16,9 @@ from .._generic import combine, convert, full, neutral, pointwise
 from .._ir import INDEX, block, current, do, element, emit, listed, region, repeat
 from .._layout import reshape, store
 from .._scalars import Scalar, is_float, is_unsigned, where, width
-from .._sizes import Shape, evaluate, is_static, operand, product
+from .._sizes import Shape, evaluate, is_static, new_unknown, operand, product
 from .._tensors import Tensor, Value, resized
-from .indexing import Selection
+from .indexing import Selection, without_mask
 from .table import lowers
 
 #: Gives the place in the destination of the update at these indices.
@@ -28,6 +26,8 @@ Locate = Callable[[list[Scalar]], Sequence[Scalar]]
 
 #: So many updates in order take about as long as the copy and the launch that atomics need.
 _FEW_UPDATES = 16
+#: A destination of up to so many times the updates' size is cheap to copy.
+_DENSE = 8
 
 
 def _in_order(whole: Value, updates: Tensor, locate: Locate, loops: list[int], kind: str) -> Value:
@@ -103,7 +103,9 @@ def scatter(
     if is_few or kind == "prod" or torch.are_deterministic_algorithms_enabled():
         loops = sorted(range(updates.rank), key=lambda axis: axis in meeting)
         return Tensor.of(_in_order(store(x, order), updates, locate_stored, loops, kind), order)
-    if kind == "assign" and not set(meeting).isdisjoint(updates.axes):
+    sizes = product(x.shape), product(updates.shape)
+    is_dense = width(dtype) >= 32 and is_static(*sizes) and sizes[0] <= _DENSE * sizes[1]
+    if kind == "assign" and not is_dense and not set(meeting).isdisjoint(updates.axes):
         return Tensor.of(_at_once(store(x, order), updates, locate_stored), order)
     if width(dtype) < 32:
         x = convert(x, torch.float32 if is_float(dtype) else torch.int32)
@@ -182,7 +184,17 @@ def index_put(x: Tensor, indices: list[Tensor | None], values: Tensor, accumulat
 
         spread = mask.along(x.shape, *range(len(skipped), len(skipped) + mask.rank))
         return pointwise(x.dtype, body, x, spread, reshape(values, ()))
-    return _put(x, Selection(x, indices), values, "sum" if accumulate else "assign")
+    # Values that are not broadcast along a mask say how many elements it must select.
+    axis = len(skipped) + (mask.rank if mask else 0) - 1 - x.rank
+    count = values.shape[axis] if values.rank >= -axis > 0 else 1
+    chosen = Selection(x, without_mask(indices, new_unknown() if count == 1 else count))
+    return _put(x, chosen, values, "sum" if accumulate else "assign")
+
+
+@lowers("put")
+def put(x: Tensor, index: Tensor, source: Tensor, accumulate: bool) -> Tensor:
+    flat, index, source = (reshape(t, [product(t.shape)]) for t in (x, index, source))
+    return index_put(flat, [index], source, accumulate)
 
 
 @lowers("index_reduce")

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -11,36 +10,15 @@ from .._generic import convert, generate, generate_many, pointwise, reduce
 from .._ir import INDEX, repeat
 from .._layout import narrow, reshape, store
 from .._scalars import Scalar, constant, where
-from .._sizes import Size, define, evaluate, is_static, is_unknown, product
-from .._tensors import Spec, Tensor, Value, resized
+from .._sizes import Size, evaluate, is_static, plain, product
+from .._tensors import Tensor, Value, resized
 from .indexing import gather
-from .reductions import key_type, scan, sort_key
+from .reductions import key_type, position_of, sort_key
+from .searching import bisect, count_bits, search
 from .table import lowers
 
 #: Up to this length, comparing all pairs in two kernels beats a kernel for each round of merging.
 _SHORT_ROW = 256
-
-
-def _bits(count: Size) -> Scalar:
-    """How many binary digits a count has."""
-    if is_static(count):
-        return constant(count.bit_length(), INDEX)
-    return (64 - evaluate(count, torch.int64).math("ctlz")).to(INDEX)
-
-
-def bisect(low: Scalar, high: Scalar, span: Size, is_before: Callable[[Scalar], Scalar]) -> Scalar:
-    """The first place in [low, high) that is not before the one sought, or else `high`.
-
-    The range is at most `span` long. Once it is empty, `is_before` is asked about its end.
-    """
-
-    def halve(_: Scalar, first: Scalar, end: Scalar) -> list[Scalar]:
-        middle = (first + end) >> 1
-        goes_up = (first < end) & is_before(middle)
-        return [where(goes_up, middle + 1, first), where(goes_up, end, middle)]
-
-    found: Scalar = repeat(_bits(span), [low, high], halve)[0]
-    return found
 
 
 def _order_by_counting(keys: Tensor, count: Size) -> Tensor:
@@ -96,7 +74,7 @@ def _order_by_merging(keys: Tensor) -> Tensor:
         return list(map(store, generate_many(keys.shape, [keys.dtype, torch.int64], element)))
 
     places = generate(keys.shape, torch.int64, lambda at: at[-1])
-    return Tensor.of(repeat(_bits(length - 1), [store(keys), store(places)], merge_runs)[1])
+    return Tensor.of(repeat(count_bits(length - 1), [store(keys), store(places)], merge_runs)[1])
 
 
 def argsort(x: Tensor, dim: int, descending: bool = False, count: Size | None = None) -> Tensor:
@@ -135,19 +113,18 @@ def kthvalue(x: Tensor, k: Size, dim: int) -> list[Tensor]:
     return [narrow(part, dim, k - 1, None) for part in _sorted(x, dim, False, k)]
 
 
-def search(rows: Tensor, x: Tensor, right: bool) -> Tensor:
-    """For each element of `x`, how many in its row are less, or with `right` no greater."""
-    dtype, length = torch.promote_types(rows.dtype, x.dtype), rows.shape[-1]
-
-    def element(at: list[Scalar], item: Scalar) -> Scalar:
-        def is_before(i: Scalar) -> Scalar:
-            bound = rows.read([*at[: rows.rank - 1], i.min(evaluate(length - 1))]).to(dtype)
-            return ~(bound > item.to(dtype) if right else bound >= item.to(dtype))
-
-        start = constant(0, INDEX)
-        return start if length == 0 else bisect(start, evaluate(length), length, is_before)
-
-    return generate(x.shape, torch.int64, element, x)
+@lowers("median")
+def median(x: Tensor, dim: int | None = None) -> Any:
+    """The lower of two middle elements, or the first NaN."""
+    if dim is None or not x.rank:
+        both = median(reshape(x, [product(x.shape)]), 0)
+        return both if dim is not None else both[0]
+    middle = narrow(argsort(x, dim), dim, plain((x.shape[dim] - 1) // 2), None)
+    top = position_of("max", x, dim)
+    place = pointwise(
+        torch.int64, lambda m, t, v: where(v.ne(v), t, m), middle, top, gather(x, dim, top)
+    )
+    return [gather(x, dim, place), place]
 
 
 @lowers("aten.bucketize.Tensor")
@@ -163,30 +140,3 @@ def searchsorted(
     return search(
         gather(rows, rows.rank - 1, sorter) if sorter else rows, x, right or side == "right"
     )
-
-
-@lowers("aten.repeat_interleave.Tensor")
-def repeat_interleave(out: Spec, repeats: Tensor) -> Tensor:
-    ends = scan("sum", convert(repeats, torch.int64), 0)
-    if is_unknown(out.shape[0]):
-        define(out.shape[0], ends.read([evaluate(ends.shape[0] - 1)]))
-    return search(ends, generate(out.shape, torch.int64, lambda at: at[0]), right=True)
-
-
-@lowers("nonzero")
-def nonzero(out: Spec, x: Tensor) -> Tensor:
-    """The i-th is where the running count first exceeds i."""
-    flags = convert(convert(reshape(x, [product(x.shape)]), torch.bool), torch.int64)
-    counts = scan("sum", flags, 0)
-    if is_unknown(out.shape[0]):
-        define(out.shape[0], counts.read([evaluate(counts.shape[0] - 1)]))
-    places = search(counts, generate((out.shape[0], 1), torch.int64, lambda at: at[0]), right=True)
-
-    def coordinate(at: list[Scalar], place: Scalar) -> Scalar:
-        result = place
-        for axis in reversed(range(x.rank)):
-            size = evaluate(x.shape[axis], torch.int64)
-            result, place = where(at[1].eq(axis), place % size, result), place / size
-        return result
-
-    return generate(out.shape, torch.int64, coordinate, places)
