@@ -268,7 +268,7 @@ def test_tf32_settings_are_read():
 
 def test_path_for_gpu_tensors(monkeypatch):
     """Kernels can reach pinned memory, so CPU tensors over it can stand for CUDA tensors."""
-    simulator, lent, streams = raddle.device("sim"), set(), set()
+    simulator, lent, streams, calls = raddle.device("sim"), set(), set(), []
 
     def reserve(size):
         pointer = ctypes.c_void_p()
@@ -302,6 +302,15 @@ def test_path_for_gpu_tensors(monkeypatch):
     monkeypatch.setattr(_execution, "cuda", cuda)
     monkeypatch.setattr(_backend, "HostRunner", Runner)
 
+    launch = raddle.LoadedProgram.launch
+
+    def recording(*arguments, **options):
+        results, statistics = launch(*arguments, **options)
+        calls.append(statistics)
+        return results, statistics
+
+    monkeypatch.setattr(raddle.LoadedProgram, "launch", recording)
+
     def step(x, w, total):
         total += (x @ w).softmax(0) @ w.t()
         return (total.t() * 2).t(), x.t() + 1
@@ -309,8 +318,6 @@ def test_path_for_gpu_tensors(monkeypatch):
     for rows in (24, 40):
         plain = torch.randn(rows, 32), torch.randn(16, 32).t(), torch.randn(rows, 32)
         placed = [on_device(x.shape, x.stride(), x.dtype).copy_(x) for x in plain]
-        simulator.reset_counters()
         assert_same((compiled(step)(*placed), placed), (step(*plain), plain))
-        counts = simulator.counters()
-        assert counts["copy_bytes"] == counts["host_syncs"] == 0
+    assert [(call.copy_bytes, call.host_syncs) for call in calls] == [(0, 0)] * 2
     assert streams == {stream.value} and not lent

@@ -87,6 +87,16 @@ class Kit:
                 jobs.append(Job(f"examples/{example.stem}", [self.raddle, *words]))
         return jobs
 
+    def models(self, names: list[str]) -> list[Job]:
+        """A rehearsal leaves them out, since it need not have PyTorch."""
+        jobs = []
+        for name in names if (KIT / "python").exists() and not self.rehearsal else []:
+            if any(text in name for text in self.only or [""]):
+                figures = self.build / f"{name}.json"
+                command = [sys.executable, "benchmarks/models.py", name, "--json", figures]
+                jobs.append(Job(f"models/{name}", [*command], figures))
+        return jobs
+
     def python(self, arch: str) -> list[Job]:
         if not (KIT / "python").exists():
             return []
@@ -154,6 +164,16 @@ PARTS = {
     "timings": Part(
         "the other benchmarks",
         lambda kit, arch: kit.timings(kit.other_benchmarks(), arch),
+        timed=True,
+    ),
+    "models": Part(
+        "GPT-2, BERT and ResNet-50 through torch.compile, beside eager mode and Inductor",
+        lambda kit, arch: kit.models(["gpt2", "bert", "resnet50"]),
+        timed=True,
+    ),
+    "training": Part(
+        "a GPT-2 training step, likewise",
+        lambda kit, arch: kit.models(["gpt2_training"]),
         timed=True,
     ),
     "sm_80": Part(

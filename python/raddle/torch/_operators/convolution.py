@@ -6,6 +6,7 @@ from typing import Any
 
 from .._generic import pointwise, reduce
 from .._layout import reshape, split_axis
+from .._scalars import width
 from .._sizes import Shape, Size, plain
 from .._tensors import Spec, Tensor
 from .products import contract
@@ -34,7 +35,8 @@ class _Convolution:
         image = windows.along(loops, 0, 1, summed, *self.places, *self.offsets)
         kept = 5 - summed
         order = [0, 1, kept, *self.places, summed, *self.offsets]
-        if is_last:
+        # Tensor cores want the channels last, and the next layer then finds them so.
+        if is_last or (self.groups == 1 and (self.tf32 or width(weight.dtype) == 16)):
             order = [0, *self.places, 1, kept, *self.offsets, summed]
         weight = weight.along(loops, 1, 2, 3, *self.offsets)
         total = contract(image, weight, [summed, *self.offsets], order, tf32=self.tf32)
