@@ -86,7 +86,8 @@ def find(key: str) -> _native.Artifact | None:
     except ArtifactError:
         return None
     with contextlib.suppress(OSError):
-        os.utime(path)
+        # The file system's own clock is too coarse to tell which came last.
+        os.utime(path, ns=(time.time_ns(),) * 2)
     return artifact
 
 
