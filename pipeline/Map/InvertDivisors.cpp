@@ -14,7 +14,6 @@
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/IR/IRMapping.h"
-#include "mlir/IR/Matchers.h"
 #include "pipeline/Analysis/Foralls.h"
 #include "pipeline/Map/Passes.h"
 
@@ -69,6 +68,15 @@ Value Inverter::computeOnHost(Value value) {
   return copies.lookupOrDefault(value);
 }
 
+/// Returns true if the back end will fold `value` to a constant.
+static bool isConstant(Value value, int depth = 0) {
+  Operation *op = value.getDefiningOp();
+  return op && isa<arith::ArithDialect>(op->getDialect()) && depth < 4 &&
+         llvm::all_of(
+             op->getOperands(),
+             [&](Value operand) { return isConstant(operand, depth + 1); });
+}
+
 static Value convert(IndexBuilder &b, Value value, Type type) {
   return value.getType() == type
              ? value
@@ -80,8 +88,8 @@ void Inverter::rewrite(Operation *division) {
   Type type = divisor.getType();
   Type bits = type.isIndex() ? host.getI64Type() : type;
   int budget = 32;
-  if ((!bits.isInteger(32) && !bits.isInteger(64)) ||
-      matchPattern(divisor, m_Constant()) || !isKnownToHost(divisor, budget) ||
+  if ((!bits.isInteger(32) && !bits.isInteger(64)) || isConstant(divisor) ||
+      !isKnownToHost(divisor, budget) ||
       (inverses.size() == kMaxDivisors &&
        !inverses.contains(copies.lookupOrDefault(divisor))))
     return;

@@ -23,8 +23,9 @@ func.func @known_to_the_host(%out: memref<?x?xf32>, %n: index, %x: f32) {
 // CHECK:      scf.forall
 // CHECK-COUNT-2: arith.divui
 func.func @loaded_or_constant(%values: memref<64xi32>, %x: i32) {
-  %c7 = arith.constant 7 : i32
+  %wide = arith.constant 7 : index
   scf.forall (%i) in (64) {
+    %c7 = arith.index_castui %wide : index to i32
     %d = memref.load %values[%i] : memref<64xi32>
     %q = arith.divui %x, %d : i32
     %r = arith.divui %q, %c7 : i32
