@@ -1,10 +1,10 @@
 //===- ProductCosts.cpp - Chooses a contraction's tile --------------------===//
 //
 // The model counts the cycles of the busiest multiprocessor. A step of k takes
-// as long as the slower of its products and its copies from L2, so large tiles
-// win unless they leave multiprocessors idle. Splitting k fills those, for the
-// price of a second kernel. The figures are round ones, from NVIDIA's data
-// sheets for the A100 and the H100.
+// as long as the slower of its products and its copies from L2, and a little of
+// the other. So large tiles win unless they leave multiprocessors idle.
+// Splitting k fills those, for the price of a second kernel. The figures are
+// round ones, from NVIDIA's data sheets for the A100 and the H100.
 //
 //===----------------------------------------------------------------------===//
 
@@ -80,8 +80,9 @@ double CostModel::getCycles(const ProductTile &tile) const {
   double bytes = tile.k * (tile.m * product.lhs.getLayout().elementBytes +
                            tile.n * product.rhs.getLayout().elementBytes /
                                double(tile.cluster));
-  double step =
-      std::max(area * tile.k / getProductsPerCycle(tile), bytes / kBytesFromL2);
+  auto [faster, slower] = std::minmax(
+      {area * tile.k / getProductsPerCycle(tile), bytes / kBytesFromL2});
+  double step = slower + faster / 4;
   if (!tile.turns)
     step += kBarrier;
   double sum = std::ceil(getSteps(tile) / tile.splits) * step;

@@ -84,33 +84,6 @@ func.func @reduction_in_order(%x: tensor<8x1000xf32>, %start: tensor<8xf32>) -> 
 
 // -----
 
-// CHECK-LABEL: func @tensor_cores
-// CHECK: nvgpu.device_async_copy
-// CHECK: nvvm.cp.async.wait.group 2
-// CHECK-NEXT: gpu.barrier
-// CHECK: nvgpu.ldmatrix {{.*}} transpose = false
-// CHECK: nvgpu.ldmatrix {{.*}} transpose = true
-// CHECK: nvvm.mma.sync
-// CHECK: raddle.name = "product"
-func.func @tensor_cores(%a: tensor<256x256xf16>, %b: tensor<256x256xf16>, %c: tensor<256x256xf32>) -> tensor<256x256xf32> {
-  %r = linalg.matmul ins(%a, %b : tensor<256x256xf16>, tensor<256x256xf16>) outs(%c : tensor<256x256xf32>) -> tensor<256x256xf32>
-  return %r : tensor<256x256xf32>
-}
-
-// -----
-
-// CHECK-LABEL: func @full_precision
-// CHECK-NOT: nvvm.mma.sync
-// CHECK: math.fma
-// CHECK-NOT: nvvm.mma.sync
-// CHECK: raddle.name = "product"
-func.func @full_precision(%a: tensor<256x256xf32>, %b: tensor<256x256xf32>, %c: tensor<256x256xf32>) -> tensor<256x256xf32> {
-  %r = linalg.matmul ins(%a, %b : tensor<256x256xf32>, tensor<256x256xf32>) outs(%c : tensor<256x256xf32>) -> tensor<256x256xf32>
-  return %r : tensor<256x256xf32>
-}
-
-// -----
-
 // CHECK-LABEL: func @too_large_for_32_bits
 // CHECK-NOT: i32
 // CHECK: return

@@ -4,7 +4,7 @@
 // launch's words end in the map's seven.
 // CHECK-LABEL: llvm.func @raddle.entry
 // CHECK:         llvm.mlir.constant(15 : i64)
-// CHECK:       gpu.func @kernel(%[[MAP:.*]]: !llvm.ptr ) kernel attributes {{.*}} tensor_maps = 1
+// CHECK:       gpu.func @kernel(%[[MAP:.*]]: !llvm.ptr) kernel attributes {{.*}}tensor_maps = 1
 // CHECK-NEXT:    nvvm.prefetch tensormap, %[[MAP]]
 module attributes {gpu.container_module} {
   func.func @main(%x: memref<4096xf16>, %lines: index) {
