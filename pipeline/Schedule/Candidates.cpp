@@ -72,6 +72,9 @@ static std::string getKey(FusionOp fusion) {
   os << GpuTarget::of(fusion).name << ' ' << static_cast<int>(level) << ' '
      << (level == Level::Block ? getBlockSize(fusion) : 0);
 
+  if (fusion->getParentOfType<ModuleOp>()->hasAttr(kTf32AttrName))
+    os << " tf32";
+
   DenseMap<Value, unsigned> numbers;
   auto print = [&](Value value) {
     os << " %" << numbers.try_emplace(value, numbers.size()).first->second
@@ -80,7 +83,7 @@ static std::string getKey(FusionOp fusion) {
       os << '=' << constant;
   };
   fusion->walk<WalkOrder::PreOrder>([&](Operation *op) {
-    os << '\n' << op->getName();
+    os << '\n' << op->getName() << (op->hasAttr(kTf32AttrName) ? " tf32" : "");
     if (op != fusion && !op->hasTrait<OpTrait::ConstantLike>())
       if (Attribute properties = op->getPropertiesAsAttribute())
         os << properties;

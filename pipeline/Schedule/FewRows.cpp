@@ -133,46 +133,10 @@ private:
 
 } // namespace
 
-//===----------------------------------------------------------------------===//
-// Types
-//===----------------------------------------------------------------------===//
-
-/// Returns the casts from a side's element to its factor, in order.
-static SmallVector<Operation *> getCasts(const Side &side) {
-  SmallVector<Operation *> casts;
-  for (Value value = side.factor; Operation *cast = value.getDefiningOp();
-       value = cast->getOperand(0))
-    casts.insert(casts.begin(), cast);
-  return casts;
-}
-
-static bool isUnsigned(const Side &side) {
-  SmallVector<Operation *> casts = getCasts(side);
-  return !casts.empty() && isa<arith::ExtUIOp, arith::UIToFPOp>(casts.front());
-}
-
-/// Returns true if `type` can hold each of the side's factors exactly.
-static bool isExactIn(const Side &side, Type type) {
-  Type stored = getElementTypeOrSelf(side.operand->get());
-  SmallVector<Operation *> casts = getCasts(side);
-  return (stored == type || stored.isInteger(8)) &&
-         !(type.isInteger() && isUnsigned(side)) &&
-         llvm::all_of(
-             ArrayRef(casts).drop_front(isUnsigned(side)),
-             llvm::IsaPred<arith::ExtFOp, arith::ExtSIOp, arith::SIToFPOp>);
-}
-
+/// With so few rows, exact f32 keeps up with memory, so TF32 is not used.
 static Type getMmaType(const FewRowProduct &product) {
-  Type factor = product.weights.factor.getType();
-  for (const Side *side : {&product.activations, &product.weights}) {
-    Type type = getElementTypeOrSelf(side->operand->get());
-    if ((factor.isInteger() ? type.isInteger(8)
-                            : type.isF16() || type.isBF16()) &&
-        getElementBytes(factor) <= 4 && isExactIn(product.weights, type) &&
-        isExactIn(product.activations, type))
-      return type;
-  }
-  return {};
+  Type type = product.contraction.getTensorCoreType();
+  return type && !type.isF32() ? type : nullptr;
 }
 
 FewRowsSchedule::FewRowsSchedule(ElementEmitter &emitter, Team &team,
@@ -320,14 +284,9 @@ Values FewRowsSchedule::multiplyInLanes(const Factors &weights,
                                         Values sums) {
   auto getFactors = [&](const Side &side, const Factors &elements, int64_t k) {
     Values factors;
-    for (const Values &line : elements) {
-      Value &factor = factors.emplace_back(line[k]);
-      for (Operation *cast : getCasts(side)) {
-        Operation *clone = builder.clone(*cast);
-        clone->setOperand(0, factor);
-        factor = clone->getResult(0);
-      }
-    }
+    for (const Values &line : elements)
+      factors.push_back(
+          Contraction::castElement(builder, line[k], side.factor, sumType));
     return factors;
   };
   for (int64_t k : llvm::seq(layout.laneDepth)) {
@@ -359,8 +318,8 @@ Values FewRowsSchedule::multiplyOnTensorCores(Factors weights,
       Values elements;
       for (Value element : llvm::concat<const Value>(first.slice(i, half),
                                                      second.slice(i, half)))
-        elements.push_back(convertScalarToDtype(builder, loc, element, mmaType,
-                                                isUnsigned(side)));
+        elements.push_back(
+            Contraction::castElement(builder, element, side.factor, mmaType));
       registers.push_back(vector::FromElementsOp::create(
           builder, loc, VectorType::get(problem.packing, mmaType), elements));
     }
