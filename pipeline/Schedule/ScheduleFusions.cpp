@@ -129,25 +129,31 @@ linalg::GenericOp FusionScheduler::getLoneReduction() {
   return isLone ? reductions.front() : nullptr;
 }
 
+/// Fails if `op` is of no kind that has a schedule of its own.
+static LogicalResult scheduleLoneReduction(ElementEmitter &emitter, Team &team,
+                                           linalg::GenericOp op) {
+  if (std::optional<FewRowProduct> product = FewRowProduct::match(op);
+      product && product->rows &&
+      succeeded(scheduleFewRows(emitter, team, *product)))
+    return success();
+  std::optional<Contraction> product = Contraction::match(op);
+  if (!product)
+    return scheduleWindows(emitter, team, op);
+  scheduleContraction(emitter, team, *product);
+  return success();
+}
+
 void FusionScheduler::emit(Assumptions &assumptions) {
   ElementEmitter emitter(builder, fusion, buffers, assumptions);
   Team team(fusion, builder, emitter.index);
   if (reductions.empty())
     return schedulePointwise(emitter, team);
 
-  // Index arithmetic in a loop is always worth narrowing.
+  linalg::GenericOp op = getLoneReduction();
+  if (!op || failed(scheduleLoneReduction(emitter, team, op)))
+    return scheduleReductions(emitter, team, reductions);
+  // These have much index arithmetic in their loops.
   assumptions.areMissed |= !assumptions.isNarrow;
-  if (linalg::GenericOp op = getLoneReduction()) {
-    if (std::optional<FewRowProduct> product = FewRowProduct::match(op);
-        product && product->rows &&
-        succeeded(scheduleFewRows(emitter, team, *product)))
-      return;
-    if (std::optional<Contraction> product = Contraction::match(op))
-      return scheduleContraction(emitter, team, *product);
-    if (succeeded(scheduleWindows(emitter, team, op)))
-      return;
-  }
-  scheduleReductions(emitter, team, reductions);
 }
 
 /// Leaves the builder where the other calls go.
