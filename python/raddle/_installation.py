@@ -2,6 +2,8 @@
 
 import importlib.util
 import os
+import signal
+import sys
 from pathlib import Path
 
 PACKAGE = Path(__file__).parent
@@ -19,3 +21,10 @@ def find_wheel_tools() -> dict[str, str]:
         for name, place in _WHEEL_TOOLS.items()
         if (path := Path(folder, place)).is_file() and f"RADDLE_{name.upper()}" not in os.environ
     }
+
+
+def run_command() -> None:
+    tools = {f"RADDLE_{name.upper()}": path for name, path in find_wheel_tools().items()}
+    # Python ignores it, and the command would inherit that.
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+    os.execve(PACKAGE / "bin" / "raddle", ["raddle", *sys.argv[1:]], {**os.environ, **tools})
