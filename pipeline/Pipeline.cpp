@@ -162,6 +162,8 @@ LogicalResult raddle::runStages(ModuleOp module, Stage last,
   MLIRContext *context = module.getContext();
   context->loadDialect<RaddleDialect>();
   module->setAttr(kTargetAttrName, StringAttr::get(context, options.arch));
+  if (options.tf32)
+    module->setAttr(kTf32AttrName, UnitAttr::get(context));
 
   if (failed(verify(module)))
     return failure();

@@ -60,6 +60,8 @@ private:
   std::optional<unsigned> findAxis(OpOperand *operand, unsigned loop);
   std::optional<unsigned> findInnermost();
   bool isSlow(OpOperand *operand, Value factor, unsigned innermost);
+  Value padWithZeros(Value tensor, ArrayRef<OpFoldResult> low,
+                     ArrayRef<OpFoldResult> high);
   void pack(OpOperand *operand, Value factor, unsigned innermost,
             int64_t padding);
 
@@ -96,6 +98,17 @@ static Run findRun(Value tensor) {
               .getResultPosition(maps.front().getResult(source.axis))
               .value_or(last),
           source.length};
+}
+
+/// Returns the op that has put zeros around `tensor`, but not along `axis`.
+static tensor::PadOp findBorder(Value tensor, unsigned axis) {
+  auto pad = tensor.getDefiningOp<tensor::PadOp>();
+  if (!pad || pad.getPaddedDims().test(axis))
+    return nullptr;
+  Value value = pad.getConstantPaddingValue();
+  return matchPattern(value, m_PosZeroFloat()) || matchPattern(value, m_Zero())
+             ? pad
+             : nullptr;
 }
 
 /// Returns the one axis of `operand` that depends on `loop`, if it is that
@@ -137,26 +150,34 @@ bool Packer::isSlow(OpOperand *operand, Value factor, unsigned innermost) {
           llvm::is_contained(contraction.k, loop.getPosition()));
 }
 
+Value Packer::padWithZeros(Value tensor, ArrayRef<OpFoldResult> low,
+                           ArrayRef<OpFoldResult> high) {
+  Value zero = arith::ConstantOp::create(
+      rewriter, op.getLoc(),
+      rewriter.getZeroAttr(getElementTypeOrSelf(tensor)));
+  return tensor::PadOp::create(rewriter, op.getLoc(), Type(), tensor, low, high,
+                               zero);
+}
+
 void Packer::pack(OpOperand *operand, Value factor, unsigned innermost,
                   int64_t padding) {
   Location loc = op.getLoc();
-  Shape shape = extents.get(operand->get());
   unsigned axis = *findAxis(operand, innermost);
+  // A transpose is fastest with no padding, and the product's copies can pad.
+  tensor::PadOp border = findBorder(operand->get(), axis);
+  Value source = border ? border.getSource() : operand->get();
+  Shape shape = extents.get(source);
   SmallVector<unsigned> order =
       llvm::to_vector(llvm::seq<unsigned>(shape.size()));
   std::rotate(order.begin() + axis, order.begin() + axis + 1, order.end());
   AffineMap permutation = AffineMap::getPermutationMap(order, op.getContext());
 
   rewriter.setInsertionPoint(op);
-  Value source = operand->get();
   if (padding != 0) {
     SmallVector<OpFoldResult> low(shape.size(), rewriter.getIndexAttr(0)),
         high(low);
     high[axis] = rewriter.getIndexAttr(padding);
-    Value zero = arith::ConstantOp::create(
-        rewriter, loc, rewriter.getZeroAttr(getElementTypeOrSelf(source)));
-    source =
-        tensor::PadOp::create(rewriter, loc, Type(), source, low, high, zero);
+    source = padWithZeros(source, low, high);
     shape[axis] += padding;
   }
   SmallVector<OpFoldResult> sizes;
@@ -183,6 +204,12 @@ void Packer::pack(OpOperand *operand, Value factor, unsigned innermost,
   map = permutation.compose(map);
   op.setIndexingMapsAttr(rewriter.getAffineMapArrayAttr(maps));
   operand->set(copy.getResult(0));
+  if (border)
+    operand->set(padWithZeros(
+        operand->get(),
+        applyPermutationMap<OpFoldResult>(permutation, border.getMixedLowPad()),
+        applyPermutationMap<OpFoldResult>(permutation,
+                                          border.getMixedHighPad())));
 
   BlockArgument element = op.getMatchingBlockArgument(operand);
   if (Contraction::isElement(factor, type))

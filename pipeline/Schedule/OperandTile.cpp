@@ -165,8 +165,17 @@ void OperandTile::copyAsynchronously(const Run &run) {
   OpBuilder &builder = emitter.builder;
   IndexAlgebra &index = emitter.index;
 
-  ElementEmitter::Place place =
-      *emitter.locate(*matrix.operand, matrix.getPoint(emitter, run.from));
+  Point point = matrix.getPoint(emitter, run.from);
+  ElementEmitter::Place place = *emitter.locate(*matrix.operand, point);
+  if (place.isStored) {
+    // As a remainder, the part of a test for padding that no step changes stays
+    // out of the loop.
+    for (auto [i, extent] :
+         llvm::zip_equal(point.indices, emitter.getLoopExtents(matrix.getOp())))
+      if (i.getTerms().size() > 1 && extent.asConstant() > 0)
+        i = index.digit(index.rename(i), 1, extent.getConstant());
+    place.isStored = emitter.locate(*matrix.operand, point)->isStored;
+  }
   Value count;
   if (Value isStored = index.both(isInside(run.from), place.isStored)) {
     Value all = index.toIndex(copyWidth);

@@ -47,8 +47,9 @@ private:
   const Product &product;
   const GpuTarget &target;
   double batches, m, n, k;
-  /// The instructions that finish an element.
-  double finishing = 4;
+  /// The instructions that finish an element, and the bytes that its thread
+  /// waits to move.
+  double finishing = 4, finishingBytes = 0;
 };
 } // namespace
 
@@ -56,6 +57,17 @@ CostModel::CostModel(const Product &product)
     : product(product), target(GpuTarget::of(product.emitter.fusion)),
       batches(estimateCount(product.batches)), m(estimateCount(product.m)),
       n(estimateCount(product.n)), k(estimateCount(product.k)) {
+  ElementEmitter &emitter = product.emitter;
+  for (Value input : emitter.fusion.getBody()->getArguments())
+    if (estimateCount(emitter.getExtents(input)) == batches * m * n &&
+        !llvm::is_contained(
+            {product.contraction.lhs->get(), product.contraction.rhs->get()},
+            input))
+      finishingBytes += getElementBytes(input.getType());
+  // Narrower results leave by bulk copies.
+  for (Value output : emitter.fusion.getYielded())
+    if (int64_t bytes = getElementBytes(output.getType()); bytes > 2)
+      finishingBytes += bytes;
   for (Operation *op = product.contraction.op->getNextNode(); op;
        op = op->getNextNode())
     op->walk([&](Operation *inner) {
@@ -86,7 +98,8 @@ double CostModel::getCycles(const ProductTile &tile) const {
   if (!tile.turns)
     step += kBarrier;
   double sum = std::ceil(getSteps(tile) / tile.splits) * step;
-  double finish = area * finishing / kInstructions;
+  double finish =
+      area * (finishing / kInstructions + finishingBytes / kBytesFromL2);
 
   double tasks = batches * tile.splits * std::ceil(n / tile.n) *
                  std::ceil(m / (tile.m * tile.cluster));
