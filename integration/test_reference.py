@@ -84,3 +84,19 @@ def test_functions(raddle, rng):
     for got, function in zip(raddle.reference(program, x).results, functions.values(), strict=True):
         with np.errstate(all="ignore"):
             assert_close(got, function(x), 1e-14)
+
+
+def test_an_unused_index_overwrites_nothing(raddle):
+    program = """
+    func.func @main() -> (tensor<40xi32>, tensor<3xi32>) {
+      %seven = arith.constant 7 : i32
+      %long = tensor.empty() : tensor<40xi32>
+      %a = linalg.map outs(%long : tensor<40xi32>) (%old: i32) {
+        %unused = linalg.index 0 : index
+        linalg.yield %seven : i32
+      }
+      %short = tensor.empty() : tensor<3xi32>
+      %b = linalg.fill ins(%seven : i32) outs(%short : tensor<3xi32>) -> tensor<3xi32>
+      return %a, %b : tensor<40xi32>, tensor<3xi32>
+    }"""
+    assert [r.tolist() for r in raddle.reference(program).results] == [[7] * 40, [7] * 3]

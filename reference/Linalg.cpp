@@ -105,8 +105,10 @@ StructuredOp::StructuredOp(Decoder &decoder, linalg::LinalgOp linalgOp)
       return !map.getResultPosition(getAffineDimExpr(loop, op->getContext()));
     });
   }
+  // Only a use gives an index a slot with room for all lanes.
   for (auto index : linalgOp.getBlock()->getOps<linalg::IndexOp>())
-    indices.emplace_back(index.getDim(), decoder.getBits(index));
+    if (!index.use_empty())
+      indices.emplace_back(index.getDim(), decoder.getBits(index));
 }
 
 FailureOr<Extents>
