@@ -212,6 +212,7 @@ private:
   LogicalResult matchStatistic(linalg::GenericOp op);
   LogicalResult matchContext(linalg::GenericOp op);
   LogicalResult visit(Operation *op);
+  void explore();
 
   Attention attention;
   DenseMap<Value, Stage> stages;
@@ -352,7 +353,7 @@ LogicalResult Matcher::matchWeighting(ArrayRef<OpOperand *> steps) {
   return success();
 }
 
-/// The first reduction tells the keys from the rows, and says what x is.
+/// The first maximum tells the keys from the rows, and says what x is.
 LogicalResult Matcher::matchMaximum(linalg::GenericOp op) {
   auto [combiner, element] = getCombiner(op);
   if (!isa_and_present<arith::MaximumFOp, arith::MaxNumFOp>(combiner))
@@ -389,12 +390,11 @@ LogicalResult Matcher::matchMaximum(linalg::GenericOp op) {
   if (!steps || !llvm::all_of(*steps, isFree))
     return failure();
   attention.scoring = *steps;
+  attention.maximum = combiner;
   return success();
 }
 
 LogicalResult Matcher::matchStatistic(linalg::GenericOp op) {
-  if (attention.statistics.empty() && failed(matchMaximum(op)))
-    return failure();
   auto [combiner, element] = getCombiner(op);
   if (!combiner || element.getType().isF64() || !hasAllScores(op) ||
       !attention.hasRows(op.getResult(0)))
@@ -416,7 +416,7 @@ LogicalResult Matcher::matchStatistic(linalg::GenericOp op) {
 
 LogicalResult Matcher::matchContext(linalg::GenericOp op) {
   arith::MulFOp product = getSummedProduct(op);
-  if (!product || attention.context || attention.statistics.empty())
+  if (!product || attention.context)
     return failure();
   Value weight = product.getLhs(), element = product.getRhs();
   if (stages.lookup(weight) != Stage::Scores)
@@ -483,6 +483,8 @@ LogicalResult Matcher::visit(Operation *op) {
   }
   if (stages.lookup(generic.getOutputs().front()) != Stage::None)
     return failure();
+  if (!attention.maximum)
+    return matchMaximum(generic);
   if (succeeded(matchStatistic(generic)))
     stages[op->getResult(0)] = Stage::Statistics;
   else if (succeeded(matchContext(generic)))
@@ -492,9 +494,13 @@ LogicalResult Matcher::visit(Operation *op) {
   return success();
 }
 
-std::optional<Attention> Matcher::run() {
-  if (failed(matchScores()))
-    return std::nullopt;
+/// Visits the users of the first product, or if the maximum is not yet known,
+/// those up to it.
+void Matcher::explore() {
+  Operation *known = attention.maximum;
+  attention.ops.clear();
+  attention.loops = LoopTracker(attention.scores);
+  stages.clear();
   auto isBefore = [](Operation *lhs, Operation *rhs) {
     return lhs->isBeforeInBlock(rhs);
   };
@@ -513,13 +519,22 @@ std::optional<Attention> Matcher::run() {
   stages[scores] = Stage::Scores;
   origins[scores] = scores;
   take(attention.scores);
-  while (!pending.empty() && attention.ops.size() < kMaxOps) {
+  while (!pending.empty() && attention.ops.size() < kMaxOps &&
+         attention.maximum == known) {
     Operation *op = pending.extract(pending.begin()).value();
     if (succeeded(visit(op)))
       take(op);
     else
       attention.loops.forget(op);
   }
+}
+
+std::optional<Attention> Matcher::run() {
+  if (failed(matchScores()))
+    return std::nullopt;
+  explore();
+  if (attention.maximum)
+    explore();
   if (!attention.context)
     return std::nullopt;
   attention.slope = *slope;

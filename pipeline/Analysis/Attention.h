@@ -27,6 +27,9 @@
 
 namespace raddle {
 
+/// Marks a `raddle.fusion` whose first reduction starts an attention.
+inline constexpr llvm::StringLiteral kAttentionAttrName = "raddle.attention";
+
 struct Attention {
   /// The greatest head size, of the keys and of the values.
   static constexpr int64_t kMaxHeadSize = 256;
@@ -62,7 +65,7 @@ struct Attention {
 
   /// Loops of `scores`, the slowest first. Keys and values do not vary with
   /// `rowLoops`.
-  llvm::SmallVector<unsigned> batchLoops, rowLoops, depthLoops;
+  llvm::SmallVector<unsigned, 4> batchLoops, rowLoops, depthLoops;
   unsigned keyLoop = 0;
   /// What `loops` calls the columns of the values.
   unsigned columnLoop = 0;
@@ -73,7 +76,9 @@ struct Attention {
   double slope = 1;
   /// The type to which the weights are rounded.
   mlir::Type weightType;
-  /// In order; the first is m.
+  /// The scalar op that reduces x to m.
+  mlir::Operation *maximum = nullptr;
+  /// In order.
   llvm::SmallVector<Statistic, 2> statistics;
 
   /// In order: `scores`, and the ops that follow from it within a row.

@@ -198,7 +198,7 @@ LogicalResult AttentionPlanner::claim() {
   for (Value root : kernel.roots)
     collect(root);
   bool isWhole = collected.contains(attention.context) &&
-                 collected.contains(attention.statistics.front().op);
+                 collected.contains(attention.maximum->getParentOp());
   if (isWhole)
     claimed.insert_range(own);
   return success(isWhole);

@@ -11,6 +11,8 @@
 #include "dialects/Raddle.h"
 #include "mlir/Dialect/Bufferization/IR/Bufferization.h"
 #include "mlir/IR/IRMapping.h"
+#include "pipeline/Analysis/Attention.h"
+#include "pipeline/Fuse/AttentionKernels.h"
 #include "pipeline/Fuse/Passes.h"
 #include "pipeline/Fuse/Planner.h"
 
@@ -131,6 +133,8 @@ FusionOp FusionBuilder::run() {
   auto fusion = FusionOp::create(
       builder, loc, ValueRange(outputs).getTypes(), inputs, outputs, sizes,
       pairs.empty() ? nullptr : builder.getArrayAttr(pairs));
+  if (kernel.isAttention)
+    fusion->setAttr(kAttentionAttrName, builder.getUnitAttr());
   if (!kernel.unreduced.empty())
     fusion.setUnreduced(kernel.unreduced);
   if (!llvm::all_of(keptApart, std::mem_fn(&StringRef::empty)))
@@ -164,7 +168,8 @@ static void formFusions(Block &block, Extents &extents) {
 
   SmallVector<Operation *> originals(llvm::make_pointer_range(block));
   SmallVector<std::pair<Value, Value>> replacements;
-  for (const PlacedKernel &plan : planKernels(block, extents))
+  for (const PlacedKernel &plan :
+       planKernels(block, extents, planAttention(block)))
     for (auto [root, result] :
          llvm::zip_equal(plan.kernel.roots,
                          FusionBuilder(plan, extents).run().getResults()))

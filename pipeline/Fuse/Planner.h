@@ -21,8 +21,7 @@ struct PlacedKernel {
 /// a root of exactly one. The kernels of `attentions` are taken as they are.
 llvm::SmallVector<PlacedKernel, 0>
 planKernels(mlir::Block &block, const Extents &extents,
-            const llvm::DenseMap<mlir::Value, Kernel> &attentions =
-                llvm::DenseMap<mlir::Value, Kernel>());
+            const llvm::DenseMap<mlir::Value, Kernel> &attentions);
 
 } // namespace raddle
 

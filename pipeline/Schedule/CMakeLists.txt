@@ -1,6 +1,9 @@
 raddle_add_passes(Schedule)
 raddle_add_library(RaddleSchedule
   AssignMapping.cpp
+  AttentionEmitter.cpp
+  AttentionGrid.cpp
+  AttentionKernel.cpp
   BlockProduct.cpp
   Buffer.cpp
   Candidates.cpp
@@ -11,10 +14,12 @@ raddle_add_library(RaddleSchedule
   ForallNests.cpp
   FragmentEpilogue.cpp
   IndexAlgebra.cpp
+  KeyBounds.cpp
   LowerCopies.cpp
   Matrix.cpp
   Mma.cpp
   OffloadScalarCode.cpp
+  OnlineSoftmax.cpp
   OperandTile.cpp
   Pointwise.cpp
   Product.cpp
@@ -27,7 +32,9 @@ raddle_add_library(RaddleSchedule
   TensorCoreMultiplier.cpp
   TensorMap.cpp
   TuningRecord.cpp
+  WarpAttention.cpp
   WarpOps.cpp
+  WarpgroupAttention.cpp
   WarpgroupProduct.cpp
   Warpgroups.cpp
   Wgmma.cpp

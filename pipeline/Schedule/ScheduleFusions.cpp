@@ -20,6 +20,7 @@
 #include "mlir/Dialect/UB/IR/UBOps.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
 #include "mlir/IR/TypeUtilities.h"
+#include "pipeline/Analysis/Attention.h"
 #include "pipeline/Analysis/Foralls.h"
 #include "pipeline/Schedule/Candidates.h"
 #include "pipeline/Schedule/FewRows.h"
@@ -38,6 +39,15 @@ using namespace raddle;
 /// Tensors below this size have 32-bit indices, with room for tiles that reach
 /// past their end.
 static constexpr int64_t kNarrowLimit = (int64_t{1} << 31) - (1 << 24);
+
+static std::optional<Attention> matchAttention(FusionOp fusion) {
+  if (fusion->hasAttr(kAttentionAttrName) &&
+      getLevelAround(fusion) == Level::Host)
+    for (auto op : fusion.getOps<linalg::GenericOp>())
+      if (op.getNumReductionLoops() != 0)
+        return Attention::match(op);
+  return std::nullopt;
+}
 
 namespace {
 
@@ -146,6 +156,10 @@ static LogicalResult scheduleLoneReduction(ElementEmitter &emitter, Team &team,
 void FusionScheduler::emit(Assumptions &assumptions) {
   ElementEmitter emitter(builder, fusion, buffers, assumptions);
   Team team(fusion, builder, emitter.index);
+  if (std::optional<Attention> attention = matchAttention(fusion)) {
+    assumptions.areMissed |= !assumptions.isNarrow;
+    return scheduleAttention(emitter, team, *attention);
+  }
   if (reductions.empty())
     return schedulePointwise(emitter, team);
 
@@ -247,6 +261,8 @@ static LogicalResult checkSchedulable(FusionOp fusion) {
              tensor::ConcatOp, tensor::EmptyOp, tensor::ExpandShapeOp,
              tensor::ExtractSliceOp, tensor::PadOp>(op))
       return op.emitOpError("cannot be scheduled as part of a fusion");
+  if (fusion->hasAttr(kAttentionAttrName) && !matchAttention(fusion))
+    return fusion.emitError("this fusion is not an attention on the host");
   return success();
 }
 

@@ -9,6 +9,8 @@
 
 namespace raddle {
 
+struct Attention;
+
 /// For a fusion with no reduction.
 void schedulePointwise(ElementEmitter &emitter, Team &team);
 
@@ -19,6 +21,10 @@ void scheduleReductions(ElementEmitter &emitter, Team &team,
 /// For a fusion on the host whose one reduction is `contraction`.
 void scheduleContraction(ElementEmitter &emitter, Team &team,
                          const Contraction &contraction);
+
+/// For a fusion on the host that is an attention.
+void scheduleAttention(ElementEmitter &emitter, Team &team,
+                       const Attention &attention);
 
 } // namespace raddle
 

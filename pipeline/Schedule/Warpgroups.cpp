@@ -126,14 +126,19 @@ void Warpgroups::fenceSharedWrites() {
       b.getAttr<NVVM::SharedSpaceAttr>(NVVM::SharedSpace::shared_cta));
 }
 
-// Each consumer waits at a barrier of its own. Barrier 0 is the block's.
-void Warpgroups::waitForTurn() {
-  Value barrier = getInt32(emitter, group + 1),
-        threads = getInt32(emitter, 2 * kThreads);
+static void waitAt(ElementEmitter &emitter, const LinearForm &number,
+                   int64_t count) {
+  Value barrier = getInt32(emitter, number), threads = getInt32(emitter, count);
   NVVM::BarrierOp::create(
       emitter.builder, emitter.loc, Type(), barrier, threads,
       /*reductionOp=*/nullptr, /*reductionPredicate=*/nullptr);
 }
+
+// Barrier 0 is the block's. Each consumer then has one for its turns, and one
+// for itself alone.
+void Warpgroups::synchronize() { waitAt(emitter, group + 3, kThreads); }
+
+void Warpgroups::waitForTurn() { waitAt(emitter, group + 1, 2 * kThreads); }
 
 void Warpgroups::passTurn() {
   Value barrier = getInt32(emitter, 2 - group),

@@ -50,6 +50,9 @@ public:
   /// memory, or has seen written.
   void fenceSharedWrites();
 
+  /// Waits for the other threads of this consumer.
+  void synchronize();
+
   /// Two consumers can take turns: one waits until the other has passed.
   void waitForTurn();
   void passTurn();

@@ -1,0 +1,283 @@
+//===- WarpgroupAttention.cpp - Attention with wgmma ----------------------===//
+//
+// After Shah et al., "FlashAttention-3" (2024). The producer brings the keys
+// and the values by bulk copies, into a ring each. A consumer has 64 rows, and
+// keeps its weights in registers as the left operand of the second product.
+// That runs one tile behind, so the tensor cores have work during the softmax:
+//
+//   start  scores = queries x keys[j]
+//   start  o += weights x values[j - 1]
+//   wait for the scores;  softmax
+//   wait for o;  correct it;  weights = the rounded scores
+//
+// Two consumers take turns to start their products, so that the softmax of one
+// also falls during the products of the other.
+//
+//===----------------------------------------------------------------------===//
+
+#include "dialects/GpuTarget.h"
+#include "mlir/Dialect/LLVMIR/LLVMDialect.h"
+#include "pipeline/Schedule/AttentionKernel.h"
+#include "pipeline/Schedule/FlowBuilder.h"
+#include "pipeline/Schedule/OnlineSoftmax.h"
+#include "pipeline/Schedule/TensorMap.h"
+#include "pipeline/Schedule/Warpgroups.h"
+#include "pipeline/Schedule/Wgmma.h"
+
+using namespace mlir;
+using namespace raddle;
+
+using Values = FlowBuilder::Values;
+
+static constexpr int64_t kStep = OnlineSoftmax::kStep;
+/// The registers that a thread may spend on scores, weights and sums.
+static constexpr int64_t kRegisters = 192;
+static constexpr int64_t kProducerRegisters = 24;
+
+namespace {
+
+class WarpgroupAttention final : public AttentionKernel {
+public:
+  explicit WarpgroupAttention(AttentionEmitter &program)
+      : AttentionKernel(program), index(emitter.index),
+        flow(emitter.builder, emitter.loc, index),
+        keyMap(TensorMap::find(emitter, keys)),
+        valueMap(TensorMap::find(emitter, values)) {}
+
+  SmallVector<AttentionTile> getTiles() const override;
+  void emit(Team &team, const AttentionTile &tile) override;
+
+private:
+  void produce();
+  Values startScores(const LinearForm &position);
+  void startSums(const LinearForm &position, MutableArrayRef<Value> weights,
+                 MutableArrayRef<Value> sums);
+  Values pack(ArrayRef<Value> weights);
+  Values visitKeys(ArrayRef<Value> initial);
+  void consume(AttentionGrid &grid);
+
+  IndexAlgebra &index;
+  FlowBuilder flow;
+  std::optional<TensorMap> keyMap, valueMap;
+
+  AttentionTile tile{};
+  AttentionGrid::Job job;
+  std::optional<Warpgroups> block;
+  std::optional<StageRing> keyRing, valueRing;
+  std::optional<OnlineSoftmax> softmax;
+};
+
+} // namespace
+
+SmallVector<AttentionTile> WarpgroupAttention::getTiles() const {
+  auto fits = [](const std::optional<TensorMap> &map,
+                 const OperandTile &operand, int64_t side, int64_t k) {
+    return map && map->fits(operand.isAlongK() ? TileLayout{side, k}
+                                               : TileLayout{k, side});
+  };
+  // The barriers get the room of one alignment.
+  int64_t room = GpuTarget::of(emitter.fusion).sharedBytesPerBlock -
+                 TileLayout::kAlignment;
+  SmallVector<AttentionTile> tiles;
+  for (int64_t consumers : {2, 1}) {
+    size_t end = tiles.size() + 2;
+    for (int64_t count : {128, 80, 64, 32}) {
+      AttentionTile candidate{consumers * Wgmma::kRows, count,
+                              consumers * Warpgroups::kWarps, 2};
+      // A mask or a bias that is loaded takes about twice the scores' room.
+      int64_t registers =
+          count * (program.isAdjustedHeavily() ? 7 : 3) / 4 + columns / 2;
+      // Lengths are mostly powers of two, so 80 is only for lack of room.
+      if (tiles.size() < end && (count != 80 || tiles.size() + 2 == end) &&
+          (registers <= kRegisters) && getSharedBytes(candidate) <= room &&
+          fits(keyMap, keys, count, getLineLength(depth)) &&
+          fits(valueMap, values, getLineLength(columns), count))
+        tiles.push_back(candidate);
+    }
+  }
+  return tiles;
+}
+
+/// The values of a tile are needed only after the keys of the next.
+void WarpgroupAttention::produce() {
+  LinearForm keyBatch = program.getKeyBatch(job.batch),
+             valueBatch = program.getValueBatch(job.batch);
+  auto load = [&](StageRing &ring, TensorMap &map, const OperandTile &operand,
+                  const LinearForm &position, const Matrix::Position &origin) {
+    ring.acquire(position);
+    map.load(origin, operand.getMemory(), ring.getStage(position),
+             ring.expect(position, operand.getBytes()));
+  };
+  LinearForm count = job.end - job.begin;
+  flow.repeat(count + 1, /*unroll=*/0, [&](const LinearForm &position) {
+    LinearForm key = (job.begin + position) * tile.keys;
+    flow.branch(index.lessThan(position, count), [&] {
+      load(*keyRing, *keyMap, keys, position, {keyBatch, key, 0});
+    });
+    flow.branch(index.lessThan(0, position), [&] {
+      load(*valueRing, *valueMap, values, index.rename(position - 1),
+           {valueBatch, 0, index.rename(key - tile.keys)});
+    });
+  });
+}
+
+Values WarpgroupAttention::startScores(const LinearForm &position) {
+  Wgmma wgmma(emitter, keys.getElementType());
+  LinearForm stage = keyRing->getStage(position);
+  Values scores(tile.keys / 2,
+                LLVM::UndefOp::create(emitter.builder, emitter.loc,
+                                      emitter.builder.getF32Type()));
+  wgmma.fence({});
+  for (int64_t k = 0; k < depth; k += kStep) {
+    Wgmma::Operand lhs =
+        wgmma.describe(queries, 0, block->group * Wgmma::kRows, k);
+    wgmma.multiply(lhs, wgmma.describe(keys, stage, 0, k), scores,
+                   /*accumulates=*/k != 0);
+  }
+  wgmma.commit();
+  return scores;
+}
+
+void WarpgroupAttention::startSums(const LinearForm &position,
+                                   MutableArrayRef<Value> weights,
+                                   MutableArrayRef<Value> sums) {
+  Wgmma wgmma(emitter, values.getElementType());
+  LinearForm stage = valueRing->getStage(position);
+  valueRing->wait(position);
+  auto registers = llvm::to_vector(llvm::concat<Value>(weights, sums));
+  wgmma.fence(registers);
+  llvm::copy(ArrayRef(registers).drop_front(weights.size()), sums.begin());
+  for (int64_t k = 0; k < tile.keys; k += kStep)
+    wgmma.multiply({llvm::to_vector<4>(ArrayRef(registers).slice(k / 4, 4))},
+                   wgmma.describe(values, stage, 0, k), sums);
+  wgmma.commit();
+}
+
+Values WarpgroupAttention::pack(ArrayRef<Value> weights) {
+  Values registers;
+  for (int64_t k = 0; k < tile.keys; k += kStep)
+    llvm::append_range(registers,
+                       softmax->pack(weights, k, values.getElementType()));
+  return registers;
+}
+
+/// For at least one tile of keys. Takes and returns the statistics and the
+/// sums.
+Values WarpgroupAttention::visitKeys(ArrayRef<Value> initial) {
+  Wgmma wgmma(emitter, keys.getElementType());
+  Values state(initial);
+  size_t sumCount = columns / 2, split = state.size() - sumCount;
+  auto getStatistics = [&](Values &all) {
+    return MutableArrayRef(all).take_front(split);
+  };
+  auto getSums = [&](Values &all) {
+    return MutableArrayRef(all).slice(split, sumCount);
+  };
+  auto getWeights = [&](Values &all) {
+    return MutableArrayRef(all).drop_front(split + sumCount);
+  };
+  bool takesTurns = tile.rows > Wgmma::kRows;
+  if (takesTurns)
+    flow.branch(index.lessThan(0, block->group), [&] { block->passTurn(); });
+
+  keyRing->wait(0);
+  Values first = startScores(0);
+  wgmma.wait(0, first);
+  keyRing->release(0);
+  softmax->update(job.begin, first, getStatistics(state));
+  llvm::append_range(state, pack(first));
+
+  LinearForm last = index.rename(job.end - job.begin - 1);
+  state = flow.loop(0, last, 1, /*unroll=*/0, state,
+                    [&](const LinearForm &behind, ValueRange current) {
+                      Values next(current);
+                      keyRing->wait(behind + 1);
+                      if (takesTurns)
+                        block->waitForTurn();
+                      Values scores = startScores(behind + 1);
+                      startSums(behind, getWeights(next), getSums(next));
+                      if (takesTurns)
+                        block->passTurn();
+
+                      wgmma.wait(1, scores);
+                      keyRing->release(behind + 1);
+                      Values corrections = softmax->update(
+                          job.begin + behind + 1, scores, getStatistics(next));
+                      // The wait names the scores too, so that the softmax
+                      // stays before it.
+                      auto registers = llvm::to_vector(
+                          llvm::concat<Value>(getSums(next), scores));
+                      wgmma.wait(0, registers);
+                      valueRing->release(behind);
+                      llvm::copy(ArrayRef(registers).take_front(sumCount),
+                                 getSums(next).begin());
+                      softmax->correct(getSums(next), corrections);
+                      llvm::copy(pack(ArrayRef(registers).drop_front(sumCount)),
+                                 getWeights(next).begin());
+                      return next;
+                    });
+
+  startSums(last, getWeights(state), getSums(state));
+  wgmma.wait(0, getSums(state));
+  if (takesTurns)
+    flow.branch(index.lessThan(block->group, 1), [&] { block->waitForTurn(); });
+  state.truncate(initial.size());
+  return state;
+}
+
+void WarpgroupAttention::consume(AttentionGrid &grid) {
+  grid.copyQueries(job, queries, block->group * Wgmma::kRows, Wgmma::kRows,
+                   block->member, Warpgroups::kThreads);
+  block->fenceSharedWrites();
+  block->synchronize();
+
+  softmax.emplace(grid, job, block->group * Warpgroups::kWarps + block->warp,
+                  block->lane);
+  Values state = softmax->getInitialState();
+  size_t split = state.size();
+  llvm::append_range(state, softmax->getZeros(columns));
+  state = flow.guard(index.lessThan(job.begin, job.end), state,
+                     [&] { return visitKeys(state); });
+  MutableArrayRef<Value> sums = MutableArrayRef(state).drop_front(split);
+  softmax->formRuns(sums);
+  softmax->store(ArrayRef(state).take_front(split), sums);
+}
+
+void WarpgroupAttention::emit(Team &team, const AttentionTile &chosen) {
+  tile = chosen;
+  setShapes(tile);
+  int64_t consumers = tile.warps / Warpgroups::kWarps;
+  AttentionGrid grid(program, team, tile, /*resident=*/1);
+  grid.launch(
+      (consumers + 1) * Warpgroups::kThreads,
+      [&](const AttentionGrid::Job &own, const LinearForm &thread) {
+        job = own;
+        block.emplace(emitter, team, thread, consumers);
+        for (OperandTile *operand : {&queries, &keys, &values})
+          operand->setMemory(block->allocateTiles(
+              operand->getElementType(),
+              operand->getBytes() * (operand == &queries ? 1 : tile.stages)));
+        keyMap->declareLoads(keys.getLayout());
+        valueMap->declareLoads(values.getLayout());
+        keyRing.emplace(*block, tile.stages, /*fills=*/1, consumers);
+        valueRing.emplace(*block, tile.stages, /*fills=*/1, consumers);
+        block->split(
+            kProducerRegisters, [&] { block->inOneThread([&] { produce(); }); },
+            [&] { consume(grid); });
+      });
+}
+
+std::unique_ptr<AttentionKernel>
+raddle::createWarpgroupAttention(AttentionEmitter &program) {
+  // With dynamic shapes, the version with 64-bit indices is rarely launched.
+  IndexAlgebra &index = program.emitter.index;
+  bool isRare =
+      index.getType().isIndex() &&
+      !llvm::all_of(
+          ArrayRef{program.batches, program.rows, program.keys},
+          [](const LinearForm &size) { return size.asConstant().has_value(); });
+  if (!Warpgroups::canRun(program.emitter.fusion) || isRare ||
+      !program.scoresOnTensorCores() || !program.weighsOnTensorCores())
+    return nullptr;
+  return std::make_unique<WarpgroupAttention>(program);
+}
