@@ -56,6 +56,8 @@ def test_weights_are_read_once_in_vectors(raddle, rng, layout, elements, rows):
     assert stats["launches"] <= 2
     assert stats["threads"] >= 1024
     assert stats["access_bytes"] >= 14
+    if "i8" not in elements:
+        assert stats["bank_conflicts"] == 0
     if rows > 1 and "f32 f32" not in elements:
         assert stats["mma_flops"] >= 2 * rows * 256 * 1024
 

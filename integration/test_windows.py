@@ -48,7 +48,8 @@ def make(rng, layout, kind, sizes, taps=3, stride=1, dilation=1, element="f32", 
         tensor.yield %outside : {element}
       }} : {x} to {framed}
       %r = linalg.{OPS[layout, kind]}
-          {{strides = dense<{stride}> : vector<2xi64>, dilations = dense<{dilation}> : vector<2xi64>}}
+          {{strides = dense<{stride}> : vector<2xi64>,
+            dilations = dense<{dilation}> : vector<2xi64>}}
           ins(%framed, %w : {framed}, {w}) outs(%y : {y}) -> {y}
       return %r : {y}
     }}"""

@@ -99,6 +99,7 @@ private:
   Values step(const Seat &seat, const LinearForm &number, bool isTail,
               ValueRange sums);
   Values sweep(const Seat &seat);
+  LinearForm getRowStart(const LinearForm &row);
   void storeWarpSums(const Seat &seat, Values sums, Value shared);
   Value add(Value lhs, Value rhs);
   Values addParts(Value memory, const LinearForm &first,
@@ -107,11 +108,6 @@ private:
               const LinearForm &column, ValueRange sums);
   void emitParts(Value partials);
   void emitMerge(Value partials);
-
-  /// The sums of a row in shared memory, and a gap against bank conflicts.
-  int64_t getPitch() const {
-    return layout.getColumns() + (problem.packing && !problem.alongK ? 1 : 4);
-  }
 
   ElementEmitter &emitter;
   OpBuilder &builder;
@@ -400,6 +396,15 @@ Values FewRowsSchedule::sweep(const Seat &seat) {
 // Adding up
 //===----------------------------------------------------------------------===//
 
+/// Returns where a row of sums is in shared memory. Gaps send the lanes of a
+/// group, which have every other row, to different banks.
+LinearForm FewRowsSchedule::getRowStart(const LinearForm &row) {
+  LinearForm start = row * layout.getColumns();
+  if (!mmaType)
+    return start;
+  return start + (problem.alongK ? index.divide(row, 2) * kGroups : row);
+}
+
 void FewRowsSchedule::storeWarpSums(const Seat &seat, Values sums,
                                     Value shared) {
   LinearForm top = index.divide(seat.thread, kWarp) * problem.getTileRows();
@@ -417,7 +422,7 @@ void FewRowsSchedule::storeWarpSums(const Seat &seat, Values sums,
     for (int64_t row = 0; row < problem.rows; row += kGroups)
       for (int64_t j = 0; j < layout.getColumns() / kGroups; j += 2)
         for (int64_t i : llvm::seq(kMmaSums))
-          addresses.push_back((top + row + i % 2) * getPitch() +
+          addresses.push_back(getRowStart(top + row + i % 2) +
                               getFragmentColumn(j + i / 2));
   } else {
     int64_t stride = problem.alongK ? 1 : layout.columnLanes;
@@ -426,7 +431,7 @@ void FewRowsSchedule::storeWarpSums(const Seat &seat, Values sums,
         sum = add(sum, createExchange(builder, loc, sum, lanes * stride));
     for (int64_t row : llvm::seq(problem.rows))
       for (int64_t j : llvm::seq(layout.laneColumns))
-        addresses.push_back((top + row) * getPitch() +
+        addresses.push_back(getRowStart(top + row) +
                             getColumn(seat.columnLane, j));
     isHolder = index.lessThan(seat.depthLane, 1);
   }
@@ -487,7 +492,7 @@ void FewRowsSchedule::emitParts(Value partials) {
       [&](const LinearForm &block, const LinearForm &thread) {
         team.setResidentBlocks(getResidentWarps(problem, layout) /
                                layout.warps);
-        int64_t part = problem.getTileRows() * getPitch();
+        int64_t part = getRowStart(problem.getTileRows()).getConstant();
         Value shared = team.allocateShared(sumType, layout.warps * part);
         Seat seat = getSeat(block, thread);
         storeWarpSums(seat, sweep(seat), shared);
@@ -499,7 +504,7 @@ void FewRowsSchedule::emitParts(Value partials) {
           LinearForm offset = place[1] * outputWidth;
           LinearForm column = seat.firstColumn + offset;
           flow.branch(index.lessThan(column, columns.size), [&] {
-            Values sums = addParts(shared, place[0] * getPitch() + offset, part,
+            Values sums = addParts(shared, getRowStart(place[0]) + offset, part,
                                    layout.warps);
             if (!partials)
               return finish(seat.batch, place[0], column, sums);
