@@ -288,7 +288,7 @@ def test_a_long_chain_of_rotations_does_not_grow_exponentially(raddle, rng):
 
 def test_explain_says_why_two_ops_are_not_fused(raddle):
     program = """
-    !mat = tensor<64x64xf32>
+    !mat = tensor<512x512xf32>
     func.func @main(%a: !mat, %b: !mat) -> !mat {
       %roots = math.sqrt %a : !mat
       %r = linalg.matmul ins(%roots, %b : !mat, !mat) outs(%b : !mat) -> !mat

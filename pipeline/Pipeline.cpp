@@ -68,6 +68,7 @@ void raddle::addStage(OpPassManager &pm, Stage stage,
   case Stage::Fuse: {
     OpPassManager &function = pm.nest<func::FuncOp>();
     function.addPass(createExpandTensorOpsPass());
+    function.addPass(createFindScansPass());
     function.addPass(createNormalizeGenericsPass());
     function.addPass(createInsertChecksPass());
     function.addPass(createSimplifyPass());

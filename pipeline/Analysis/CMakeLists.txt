@@ -13,12 +13,14 @@ raddle_add_library(RaddleAnalysis
   Facts.cpp
   FewRowProduct.cpp
   FlowGraph.cpp
-  GraphOrder.cpp
   Foralls.cpp
+  GraphOrder.cpp
   IndexSystem.cpp
   LinearForm.cpp
-  Omega.cpp
   Liveness.cpp
   LoopTracker.cpp
+  Omega.cpp
+  Scan.cpp
+  Softmax.cpp
   SymbolicBounds.cpp
   LINK RaddleDialect)

@@ -4,6 +4,7 @@ raddle_add_library(RaddleFuse
   Builders.cpp
   ExpandTensorOps.cpp
   Extents.cpp
+  FindScans.cpp
   FormFusions.cpp
   InsertChecks.cpp
   Kernel.cpp

@@ -9,6 +9,7 @@
 #include "pipeline/Analysis/Estimates.h"
 #include "pipeline/Analysis/FewRowProduct.h"
 #include "pipeline/Analysis/Foralls.h"
+#include "pipeline/Analysis/Scan.h"
 #include "llvm/ADT/TypeSwitch.h"
 
 using namespace mlir;
@@ -21,8 +22,8 @@ static constexpr double kInstructionsPerSecond = 2e13;
 static constexpr double kLoadInstructions = 4;
 static constexpr double kMathInstructions = 16;
 static constexpr double kLoopTrips = 64;
-/// How many rows, a block to each, it takes to keep memory busy.
-static constexpr double kRowsToSaturate = 64;
+/// How many threads each compute what a row has only one of.
+static constexpr double kThreadsInRow = 32;
 /// How many columns of a few-row product share the computing of its rows.
 static constexpr double kColumnsToShare = 32;
 /// How often a product may use an element, and still compute it on the way to
@@ -62,10 +63,16 @@ static bool isScheduledAsProduct(linalg::GenericOp op) {
   return (product && product->rows > 1) || Contraction::match(op);
 }
 
+static bool isAccumulator(OpOperand &operand) {
+  Operation *op = operand.getOwner();
+  return isReduction(op) && cast<linalg::GenericOp>(op).isDpsInit(&operand) &&
+         !isRunning(operand);
+}
+
 bool raddle::isUnread(OpOperand &operand) {
   auto generic = dyn_cast<linalg::GenericOp>(operand.getOwner());
   return generic && !generic.payloadUsesValueFromOperand(&operand) &&
-         !(isReduction(generic) && generic.isDpsInit(&operand));
+         !isAccumulator(operand);
 }
 
 /// Returns the uses by which `op`, or its payload, reads tensors.
@@ -168,6 +175,7 @@ private:
   bool readsOwnRow(linalg::GenericOp op, OpOperand &operand) const;
   bool gathersFromOwnRow(linalg::GenericOp op, OpOperand &read) const;
   LogicalResult addReduction(linalg::GenericOp op);
+  Alignment lookUpAlignment(Value tensor) const;
   FailureOr<Alignment> getAlignment(Operation *op);
   FailureOr<Alignment> getRootAlignment(Value root);
   Access getAccess(Operation *op, Access access, OpOperand &read) const;
@@ -236,7 +244,7 @@ bool KernelPlanner::keepsOrder(linalg::GenericOp op, OpOperand &operand) const {
 bool KernelPlanner::readsOwnRow(linalg::GenericOp op,
                                 OpOperand &operand) const {
   linalg::GenericOp first = lead;
-  return extents.getLoops(op) == loops &&
+  return !isScan(first) && extents.getLoops(op) == loops &&
          getLongLoops(op.getMatchingIndexingMap(&operand), loops,
                       extents.get(operand.get())) ==
              getLongLoops(first.getIndexingMapsArray().back(), loops,
@@ -248,7 +256,8 @@ bool KernelPlanner::readsOwnRow(linalg::GenericOp op,
 bool KernelPlanner::gathersFromOwnRow(linalg::GenericOp op,
                                       OpOperand &read) const {
   auto extract = dyn_cast<tensor::ExtractOp>(read.getOwner());
-  if (!extract || isReduction(op) || extents.get(read.get()) != loops)
+  if (!extract || isReduction(op) || isScan(lead) ||
+      extents.get(read.get()) != loops)
     return false;
   Shape own = extents.getLoops(op);
   size_t next = 0;
@@ -273,10 +282,17 @@ LogicalResult KernelPlanner::addReduction(linalg::GenericOp op) {
     isProduct = isScheduledAsProduct(op);
     return success();
   }
-  return success(!isProduct && !isScheduledAsProduct(op) &&
+  return success(!isProduct && !isScan(op) && !isScheduledAsProduct(op) &&
                  op.getIteratorTypes() == lead.getIteratorTypes() &&
                  readsOwnRow(op, *op.getDpsInitOperand(0)) &&
                  Combiner::match(op) && Combiner::match(lead));
+}
+
+Alignment KernelPlanner::lookUpAlignment(Value tensor) const {
+  Alignment alignment = alignments.lookup(tensor.getDefiningOp());
+  return alignment == Alignment::Reduced && isRunning(tensor)
+             ? Alignment::Unreduced
+             : alignment;
 }
 
 FailureOr<Alignment> KernelPlanner::getAlignment(Operation *op) {
@@ -285,7 +301,7 @@ FailureOr<Alignment> KernelPlanner::getAlignment(Operation *op) {
 
   Alignment alignment = Alignment::Independent;
   for (OpOperand *read : getReads(op)) {
-    Alignment source = alignments.lookup(read->get().getDefiningOp());
+    Alignment source = lookUpAlignment(read->get());
     if (source == Alignment::Independent)
       continue;
     if (isa<tensor::CollapseShapeOp, tensor::ExpandShapeOp, tensor::CastOp>(op))
@@ -319,13 +335,14 @@ FailureOr<Alignment> KernelPlanner::getAlignment(Operation *op) {
 }
 
 FailureOr<Alignment> KernelPlanner::getRootAlignment(Value root) {
-  Alignment alignment = alignments.at(root.getDefiningOp());
+  Alignment alignment = lookUpAlignment(root);
   if (alignment != Alignment::Independent)
     return alignment;
   Shape shape = extents.get(root);
   if (haveEqualCounts(shape, lead ? loops : extents.get(kernel.roots.front())))
     return Alignment::Unreduced;
-  if (lead && haveEqualCounts(shape, extents.get(lead.getResult(0))))
+  if (lead && !isScan(lead) &&
+      haveEqualCounts(shape, extents.get(lead.getResult(0))))
     return Alignment::Reduced;
   return failure();
 }
@@ -348,7 +365,7 @@ Access KernelPlanner::getAccess(Operation *op, Access access,
     return access;
 
   double size = estimateCount(extents.get(read.get()));
-  if (isReduction(op) && generic.isDpsInit(&read))
+  if (isAccumulator(read))
     return Access::at(Alignment::Reduced, size);
   if (keepsOrder(generic, read))
     return access;
@@ -388,10 +405,13 @@ StringRef KernelPlanner::propagateAccesses(Operation *op) {
       addAccess(accesses[read->get()], getAccess(op, access, *read));
 
   double payload = generic ? countInstructions(generic.getRegion()) : 0;
+  double most = INFINITY;
+  if (!isReduction(op) && alignments.at(op) == Alignment::Reduced)
+    most = kThreadsInRow * estimateCount(extents.get(op->getResult(0)));
   for (const Access &access : own) {
     codeSize += payload;
     if (!(isReduction(op) && isProduct))
-      instructions += payload * access.count;
+      instructions += payload * std::min(access.count, most);
   }
 
   if (own.size() > kMaxAccesses)
@@ -420,22 +440,8 @@ double KernelPlanner::estimateSeconds() const {
     bytes += getBytes(input, count);
     loads += count;
   }
-  double seconds =
-      bytes / kBytesPerSecond +
-      (instructions + loads * kLoadInstructions) / kInstructionsPerSecond;
-
-  // A row that is revisited cannot be split between blocks. If there are few,
-  // a length that is not known has to be taken as great.
-  if (revisitsRows) {
-    double rows = estimateCount(extents.get(lead->getResult(0)));
-    bool isStatic = llvm::all_of(loops, [](const LinearForm &extent) {
-      return extent.asConstant().has_value();
-    });
-    if (rows < kRowsToSaturate)
-      seconds *= kRowsToSaturate / std::max(rows, 1.0) *
-                 (isStatic ? 1 : kDynamicExtent);
-  }
-  return kLaunchSeconds + seconds;
+  return kLaunchSeconds + bytes / kBytesPerSecond +
+         (instructions + loads * kLoadInstructions) / kInstructionsPerSecond;
 }
 
 StringRef
@@ -459,7 +465,7 @@ KernelPlanner::findRefusal(SmallVectorImpl<Alignment> &rootAlignments) {
     if (lead && alignment == Alignment::Unreduced)
       kernel.unreduced.push_back(i);
   }
-  if ((revisitsRows || !kernel.unreduced.empty()) &&
+  if ((revisitsRows || !kernel.unreduced.empty()) && !isScan(lead) &&
       (isProduct || !Combiner::match(lead)))
     return "a product, or a reduction that runs in order, stores only its "
            "results";
@@ -489,13 +495,14 @@ Kernel KernelPlanner::run(ArrayRef<Value> roots) {
   kernel.hasReduction = lead != nullptr;
 
   // An element may be overwritten by the one thread that reads it. Where rows
-  // are revisited, all threads of a row read its reduced elements.
+  // are revisited or scanned, all threads of a row read its reduced elements.
   for (auto [i, input] : llvm::enumerate(kernel.inputs))
     for (auto [j, root, alignment] : llvm::enumerate(roots, rootAlignments))
       if (const Accesses &reads = accesses[input];
           reads.size() == 1 &&
           reads.front().pattern == Access::at(alignment, 0).pattern &&
-          !(revisitsRows && alignment == Alignment::Reduced) &&
+          !(alignment == Alignment::Reduced &&
+            (revisitsRows || isScan(lead))) &&
           input.getType() == root.getType() &&
           extents.get(input) == extents.get(root))
         kernel.mayOverwrite.push_back(

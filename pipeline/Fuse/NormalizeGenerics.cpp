@@ -2,8 +2,8 @@
 //
 // Needs:      no linalg op but `linalg.generic`, on tensors.
 // Guarantees: a generic has only tensor operands, indexed linearly. Its outputs
-//             are indexed by its parallel loops, each once, and by no other.
-//             Its payload makes no tensor.
+//             are indexed by its parallel loops, each once, and by no other,
+//             but for a scan's running ones. Its payload makes no tensor.
 //
 //===----------------------------------------------------------------------===//
 
@@ -15,6 +15,7 @@
 #include "mlir/IR/IRMapping.h"
 #include "mlir/Transforms/LoopInvariantCodeMotionUtils.h"
 #include "mlir/Transforms/RegionUtils.h"
+#include "pipeline/Analysis/Scan.h"
 #include "pipeline/Fuse/Builders.h"
 #include "pipeline/Fuse/Passes.h"
 
@@ -50,18 +51,31 @@ getIndexingLoops(linalg::GenericOp op, OpOperand &output) {
   return loops;
 }
 
-/// Returns the parallel loops, if all outputs agree on them.
+/// Returns the parallel loops, if all outputs agree on them, or if those that
+/// do not are the running outputs of a scan.
 static std::optional<llvm::SmallBitVector>
 getParallelLoops(linalg::GenericOp op) {
-  if (op.getNumDpsInits() == 0)
+  auto mayRun = [&](OpOperand &output) {
+    return op.getMatchingIndexingMap(&output).isIdentity() &&
+           !op.payloadUsesValueFromOperand(&output);
+  };
+  MutableOperandRange outputs = op.getDpsInitsMutable();
+  if (outputs.empty())
     return std::nullopt;
-  OpOperand *first = op.getDpsInitOperand(0);
+  OpOperand *first = llvm::find_if_not(outputs, mayRun);
+  if (first == outputs.end())
+    first = outputs.begin();
   std::optional<llvm::SmallBitVector> loops = getIndexingLoops(op, *first);
-  for (OpOperand &output : op.getDpsInitsMutable())
-    if (!loops || getIndexingLoops(op, output) != loops ||
+  if (!loops)
+    return std::nullopt;
+  for (OpOperand &output : outputs) {
+    if (loops->count() + 1 == loops->size() && mayRun(output))
+      continue;
+    if (getIndexingLoops(op, output) != loops ||
         (!loops->all() && op.getMatchingIndexingMap(&output) !=
                               op.getMatchingIndexingMap(first)))
       return std::nullopt;
+  }
   return loops;
 }
 
@@ -158,23 +172,16 @@ static linalg::GenericOp dropDeadResults(linalg::GenericOp op) {
   llvm::BitVector dead(op.getNumResults());
   for (OpResult result : op->getResults())
     dead[result.getResultNumber()] = isDead(op, result);
-  if (dead.none() || dead.all())
+  // An output that goes may be all that gives a loop its extent.
+  SmallVector<AffineMap> maps;
+  for (OpOperand &operand : op->getOpOperands())
+    if (op.isDpsInput(&operand) ||
+        !dead[op.getTiedOpResult(&operand).getResultNumber()])
+      maps.push_back(op.getMatchingIndexingMap(&operand));
+  if (dead.none() || dead.all() ||
+      !inversePermutation(concatAffineMaps(maps, op.getContext())))
     return op;
-
-  IRRewriter rewriter(op);
-  SmallVector<AffineMap> maps = op.getIndexingMapsArray();
-  Block *payload = op.getBody();
-  payload->getTerminator()->eraseOperands(dead);
-  for (Operation &inner : llvm::make_early_inc_range(llvm::reverse(*payload)))
-    if (isOpTriviallyDead(&inner))
-      inner.erase();
-  for (int i = dead.find_last(); i >= 0; i = dead.find_prev(i)) {
-    payload->eraseArgument(op.getNumDpsInputs() + i);
-    maps.erase(maps.begin() + op.getNumDpsInputs() + i);
-    op.getOutputsMutable().erase(i);
-  }
-  op.setIndexingMapsAttr(rewriter.getAffineMapArrayAttr(maps));
-  return cast<linalg::GenericOp>(rewriter.eraseOpResults(op, dead));
+  return dropResults(op, dead);
 }
 
 static bool isLinear(AffineExpr expr) {
@@ -258,10 +265,10 @@ static void normalize(linalg::GenericOp op) {
       },
       [&](Operation *inner, Region *) { inner->moveBefore(op); });
 
+  op = dropDeadResults(op);
   std::optional<llvm::SmallBitVector> parallel = getParallelLoops(op);
   if (!parallel || !hasScalarPayload(op))
     return lowerToLoops(op);
-  op = dropDeadResults(op);
 
   SmallVector<Attribute> iterators;
   for (unsigned loop : llvm::seq(op.getNumLoops()))

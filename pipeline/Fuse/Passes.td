@@ -20,12 +20,25 @@ def ExpandTensorOpsPass : Pass<"raddle-expand-tensor-ops", "mlir::func::FuncOp">
     "mlir::tensor::TensorDialect"];
 }
 
+def FindScansPass : Pass<"raddle-find-scans", "mlir::func::FuncOp"> {
+  let summary = "Turn loops that keep a running value into scans";
+  let description = [{
+    A loop of the host whose trips each read and write their own slices or
+    elements, and work elementwise, becomes one `linalg.generic`: a reduction
+    with further outputs that have an element for every trip.
+  }];
+  let dependentDialects = [
+    "mlir::arith::ArithDialect", "mlir::linalg::LinalgDialect",
+    "mlir::scf::SCFDialect", "mlir::tensor::TensorDialect"];
+}
+
 def NormalizeGenericsPass : Pass<"raddle-normalize-generics", "mlir::func::FuncOp"> {
   let summary = "Give every `linalg.generic` one regular form";
   let description = [{
     Afterwards a generic has only tensor operands, indexed linearly; its outputs
-    are indexed by its parallel loops, each once, and by no other; and its
-    payload makes no tensor. One that cannot be put that way becomes loops.
+    are indexed by its parallel loops, each once, and by no other, but for a
+    scan's running ones; and its payload makes no tensor. One that cannot be put
+    that way becomes loops.
 
     Outside foralls, a captured scalar that comes from a tensor's element is
     computed in the payload instead, so that the host need not wait for it.

@@ -14,12 +14,14 @@
 // around the kernels that changed. Kernels have a bounded size, so the number
 // of rounds is bounded, and the time is linear in the block.
 //
-// Work only ever moves down, so it stays below the checks that guard it.
+// Work moves down, so that it stays below the checks that guard it. Only a
+// pointwise consumer moves up to its producer, and past no check.
 //
 //===----------------------------------------------------------------------===//
 
 #include "pipeline/Fuse/Planner.h"
 
+#include "mlir/Dialect/ControlFlow/IR/ControlFlowOps.h"
 #include "mlir/Interfaces/LoopLikeInterface.h"
 
 using namespace mlir;
@@ -47,10 +49,12 @@ struct Group : PlacedKernel {
 struct Merge {
   SmallVector<std::pair<Group *, Kernel>, 0> updates;
   double savedSeconds = 0;
+  /// Other groups that have to stay where they are.
+  SmallVector<Group *, 0> anchors = {};
   /// If not empty: why it cannot be made.
   StringRef refusal;
 
-  static Merge refuse(StringRef why) { return {{}, 0, why}; }
+  static Merge refuse(StringRef why) { return {{}, 0, {}, why}; }
 
   void replace(Group *group, Kernel kernel) {
     if (group->kernel.isAttention)
@@ -74,6 +78,7 @@ private:
   void seed(const DenseMap<Value, Kernel> &attentions);
   void index();
   bool canMoveDown(const Group &group, int position) const;
+  bool canMoveUp(const Group &group, const Group &target);
   Merge join(Group *first, Group *second);
   Merge recompute(Group *producer);
   SmallVector<Merge, 0> findMerges(bool joinsStrangers);
@@ -86,6 +91,8 @@ private:
   DenseMap<Value, int> otherUses;
   /// Where a tensor is the destination of an insertion or starts a loop.
   DenseMap<Value, SmallVector<int>> overwrites;
+  /// Where an op holds a check.
+  SmallVector<int> checks;
   /// In the order of their places.
   SmallVector<Group, 0> groups;
   DenseMap<Value, Group *> writers;
@@ -100,6 +107,8 @@ Planner::Planner(Block &block, const Extents &extents)
     positions[&op] = position;
     if (!isFusible(&op))
       findOverwrites(op);
+    if (isa<cf::AssertOp>(op) || (!isFusible(&op) && op.getNumRegions() != 0))
+      checks.push_back(position);
   }
 }
 
@@ -180,27 +189,81 @@ bool Planner::canMoveDown(const Group &group, int position) const {
   });
 }
 
+/// Returns true if `group` could as well run in the place of `target`.
+bool Planner::canMoveUp(const Group &group, const Group &target) {
+  auto isThere = [&](Value value) {
+    auto found = positions.find(value.getDefiningOp());
+    return found == positions.end() || found->second < target.position;
+  };
+  auto hasScalarsThere = [&](Operation *op) {
+    for (Value value : op->getOperands())
+      if (!isa<TensorType>(value.getType()) && !isThere(value))
+        return WalkResult::interrupt();
+    return WalkResult::advance();
+  };
+  auto hasExtentsThere = [&](Value tensor) {
+    return llvm::all_of(extents.get(tensor), [&](const LinearForm &extent) {
+      return llvm::all_of(extent.getTerms(), [&](const LinearForm::Term &term) {
+        return isThere(term.atom);
+      });
+    });
+  };
+  // An input that others read later could no longer be updated in place.
+  auto isReady = [&](Value input) {
+    Group *writer = writers.lookup(stripViews(input));
+    if (writer == &target)
+      return !isView(input.getDefiningOp());
+    return isThere(input) && hasExtentsThere(input) &&
+           (!writer || writer->position < target.position) &&
+           (group.kernel.mayOverwrite.empty() ||
+            readers[stripViews(input)].size() == 1);
+  };
+
+  const int *check = llvm::upper_bound(checks, target.position);
+  return !group.kernel.hasReduction &&
+         (check == checks.end() || *check > group.position) &&
+         llvm::all_of(group.kernel.inputs, isReady) &&
+         llvm::all_of(group.kernel.ops, [&](Operation *op) {
+           return isMemoryEffectFree(op) &&
+                  !op->walk(hasScalarsThere).wasInterrupted() &&
+                  llvm::all_of(op->getResults(), hasExtentsThere) &&
+                  llvm::all_of(op->getOpOperands(), [&](OpOperand &operand) {
+                    return !isUnread(operand) || hasExtentsThere(operand.get());
+                  });
+         });
+}
+
 Merge Planner::join(Group *first, Group *second) {
   SmallVector<Value> roots;
+  StringRef obstacle;
+  bool feedsSecond = false;
   for (Value root : first->kernel.roots) {
     int firstUse = otherUses.at(root);
     for (Group *reader : ArrayRef(readers[root]).take_front(2))
       if (reader != second)
         firstUse = std::min(firstUse, reader->position);
     if (firstUse < second->position)
-      return Merge::refuse("something else needs it earlier");
+      obstacle = "something else needs it earlier";
     if (firstUse != kNever)
       roots.push_back(root);
+    feedsSecond |= llvm::is_contained(second->kernel.inputs, root);
   }
   llvm::append_range(roots, second->kernel.roots);
-  if (!canMoveDown(*first, second->position))
-    return Merge::refuse("its input is updated in place in between");
+  if (obstacle.empty() && !canMoveDown(*first, second->position))
+    obstacle = "its input is updated in place in between";
+  if (!obstacle.empty() && !(feedsSecond && canMoveUp(*second, *first)))
+    return Merge::refuse(obstacle);
 
   SmallVector<Operation *> members = first->getMembers();
   llvm::append_range(members, second->getMembers());
   Merge merge;
-  merge.replace(first, Kernel());
-  merge.replace(second, Kernel::plan(roots, members, extents));
+  merge.replace(obstacle.empty() ? first : second, Kernel());
+  merge.replace(obstacle.empty() ? second : first,
+                Kernel::plan(roots, members, extents));
+  if (!obstacle.empty())
+    for (Value input : second->kernel.inputs)
+      if (Group *writer = writers.lookup(stripViews(input)))
+        merge.anchors.push_back(writer);
   return merge;
 }
 
@@ -261,7 +324,7 @@ SmallVector<Merge, 0> Planner::findMerges(bool joinsStrangers) {
     if (joinsStrangers && group != &groups.back())
       pairs.insert({group, group + 1});
     for (Value root : group->kernel.roots)
-      for (Group *reader : ArrayRef(readers[root]).take_front(1))
+      for (Group *reader : ArrayRef(readers[root]).take_front(kMaxReaders / 2))
         pairs.insert({group, reader});
     for (Value input : group->kernel.inputs) {
       ArrayRef<Group *> all = readers[stripViews(input)];
@@ -293,9 +356,12 @@ void Planner::mergeAll(bool joinsStrangers) {
 
     DenseSet<Group *> taken;
     for (Merge &merge : llvm::make_pointee_range(queue)) {
-      bool isFree = llvm::none_of(merge.updates, [&](const auto &update) {
-        return taken.contains(update.first);
-      });
+      auto isTaken = [&](Group *group) { return taken.contains(group); };
+      bool isFree =
+          llvm::none_of(llvm::make_first_range(merge.updates), isTaken) &&
+          llvm::none_of(merge.anchors, isTaken);
+      if (isFree)
+        taken.insert_range(merge.anchors);
       for (auto &[group, kernel] : merge.updates) {
         group->changed = true;
         if (isFree) {

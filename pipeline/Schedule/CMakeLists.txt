@@ -21,16 +21,23 @@ raddle_add_library(RaddleSchedule
   OffloadScalarCode.cpp
   OnlineSoftmax.cpp
   OperandTile.cpp
+  Partials.cpp
+  Phase.cpp
   Pointwise.cpp
   Product.cpp
   ProductCosts.cpp
   Reduction.cpp
   RowLayout.cpp
+  RowProblem.cpp
   ScalarMultiplier.cpp
+  Scan.cpp
   ScheduleFusions.cpp
+  Seat.cpp
+  Steps.cpp
   Team.cpp
   TensorCoreMultiplier.cpp
   TensorMap.cpp
+  Transpose.cpp
   TuningRecord.cpp
   WarpAttention.cpp
   WarpOps.cpp

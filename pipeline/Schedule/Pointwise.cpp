@@ -1,78 +1,42 @@
 //===- Pointwise.cpp - The schedule of fusions with no reduction ----------===//
 //
-// The outputs are taken as flat, and each thread computes one 16-byte vector of
-// them. Of 1001 f32 elements, thread t has 4t to 4t + 3, and thread 250 the one
-// that is left.
+// The outputs are taken as flat, and a thread computes 16-byte vectors of them:
+// one, or several that lie a warp's worth apart, to have more loads in flight.
+// Further threads take one each of the elements that are left. Of 1001 f32
+// elements, thread t has 4t to 4t + 3, and thread 250 the last.
 //
-// Where most accesses could not be vectors, as in a window at an odd offset, a
-// thread takes several single elements instead, a warp's width apart.
-//
-// Where inputs are adjacent along another axis than the outputs, a thread takes
-// a square of vectors, which it reads by one side and writes by the other. A
-// warp takes 4 x 8 squares, so that both cover whole sectors, and the
-// transposition needs no shared memory.
+// Where most accesses could not be vectors, as in a window at an odd offset,
+// the vectors are narrower, down to single elements.
 //
 //===----------------------------------------------------------------------===//
 
 #include "dialects/GpuTarget.h"
-#include "mlir/IR/TypeUtilities.h"
+#include "mlir/Dialect/Math/IR/Math.h"
 #include "pipeline/Analysis/Estimates.h"
 #include "pipeline/Analysis/Foralls.h"
+#include "pipeline/Schedule/Candidates.h"
 #include "pipeline/Schedule/FlowBuilder.h"
 #include "pipeline/Schedule/Schedules.h"
+#include "pipeline/Schedule/Transpose.h"
 
 using namespace mlir;
 using namespace raddle;
 
 static constexpr int64_t kWarp = GpuTarget::kWarpSize;
 /// With fewer, it is better to have more threads than more for each to do.
-static constexpr double kManyElements = 1 << 18;
+static constexpr int64_t kManyElements = 1 << 18;
+/// What a thread should load at once. Memory is kept busy by about 32 KiB on
+/// each multiprocessor, which may hold as few as 1,024 threads.
+static constexpr int64_t kBytesInFlight = 64;
 
-namespace {
-
-class PointwiseSchedule {
-public:
-  PointwiseSchedule(ElementEmitter &emitter, Team &team)
-      : emitter(emitter), index(emitter.index), team(team),
-        flow(emitter.builder, emitter.loc, index),
-        outputs(llvm::to_vector(
-            llvm::seq<int64_t>(emitter.fusion.getOutputs().size()))),
-        shape(getShape(emitter)) {}
-
-  void run();
-
-private:
-  static const Indices &getShape(ElementEmitter &emitter) {
-    return emitter.getExtents(emitter.fusion.getYielded().front());
-  }
-  Traffic probe(size_t axis);
-  bool isVectorizable(int64_t width);
-  void emitFlat(int64_t width, int64_t repeats);
-  void emitSquares(size_t readAxis, int64_t height, int64_t width);
-
-  ElementEmitter &emitter;
-  IndexAlgebra &index;
-  Team &team;
-  FlowBuilder flow;
-  SmallVector<int64_t> outputs;
-  Indices shape;
-};
-
-} // namespace
-
-/// Returns how two neighbours along `axis` read the inputs.
-Traffic PointwiseSchedule::probe(size_t axis) {
-  return emitter.rehearse([&](ElementEmitter &trial) {
-    trial.store(outputs, trial.getNeighbours(shape, axis), getShape(trial));
-  });
+static const Indices &getShape(ElementEmitter &emitter) {
+  return emitter.getExtents(emitter.fusion.getYielded().front());
 }
 
 /// Computes `repeats` vectors, a warp's worth apart, from position `first` on.
-static void storeVectors(ElementEmitter &emitter, ArrayRef<int64_t> outputs,
-                         const LinearForm &first, int64_t width,
-                         int64_t repeats) {
-  const Indices &shape =
-      emitter.getExtents(emitter.fusion.getYielded().front());
+static void storeVectors(ElementEmitter &emitter, const LinearForm &first,
+                         int64_t width, int64_t repeats) {
+  const Indices &shape = getShape(emitter);
   // Rows that are whole vectors spare a division for each lane.
   if (!shape.empty() && emitter.index.product(ArrayRef(shape).drop_back()) != 1)
     emitter.index.requireMultiple(shape.back(), width);
@@ -81,110 +45,89 @@ static void storeVectors(ElementEmitter &emitter, ArrayRef<int64_t> outputs,
     for (int64_t lane : llvm::seq(width))
       points.push_back({emitter.index.delinearize(
           first + (repeat * kWarp * width + lane), shape)});
-  emitter.store(outputs, points, shape);
+  emitter.storeAll(points);
 }
 
-bool PointwiseSchedule::isVectorizable(int64_t width) {
-  Traffic traffic = emitter.rehearse([&](ElementEmitter &trial) {
-    storeVectors(trial, outputs, trial.getUnknown() * width, width, 1);
-  });
-  return traffic.vectorBytes > traffic.singleBytes;
-}
+static void emitFlat(ElementEmitter &emitter, Team &team, int64_t width,
+                     int64_t repeats) {
+  IndexAlgebra &index = emitter.index;
+  FlowBuilder flow(emitter.builder, emitter.loc, index);
+  LinearForm count = index.product(getShape(emitter));
+  // A group of threads takes a span of elements.
+  int64_t group = repeats == 1 ? 1 : kWarp, span = group * width * repeats;
+  LinearForm spans = index.divide(count, span), tail = count - spans * span;
+  if (repeats == 1 && index.isKnownMultiple(count, width))
+    tail = 0;
 
-void PointwiseSchedule::emitFlat(int64_t width, int64_t repeats) {
-  LinearForm count = index.product(shape);
-  int64_t span = repeats == 1 ? width : kWarp * width * repeats;
-  LinearForm items = index.ceilDivide(count, span) * (repeats == 1 ? 1 : kWarp);
-  team.forEachItem("pointwise", items, [&](const LinearForm &item) {
-    LinearForm lane = repeats == 1 ? 0 : index.digit(item, 1, kWarp);
-    LinearForm start = (repeats == 1 ? item : index.divide(item, kWarp)) * span;
-
-    bool hasTail = count.asConstant()
-                       ? count.getConstant() % span != 0
-                       : repeats != 1 || !index.isKnownMultiple(count, width);
+  LinearForm whole = spans * group;
+  team.forEachItem("pointwise", whole + tail, [&](const LinearForm &item) {
     flow.branch(
-        hasTail ? index.lessThan(start + (span - 1), count) : Value(),
+        tail == 0 ? Value() : index.lessThan(item, whole),
         [&] {
-          storeVectors(emitter, outputs, start + lane * width, width, repeats);
+          LinearForm first = index.divide(item, group) * span;
+          storeVectors(emitter, first + index.digit(item, 1, group) * width,
+                       width, repeats);
         },
         [&] {
-          // With no bound on it, this loop would be unrolled at a cost in
-          // registers.
-          flow.loop(lane, index.min(count - start, span - 1),
-                    repeats == 1 ? 1 : kWarp, /*unroll=*/0, {},
-                    [&](const LinearForm &i, ValueRange) {
-                      storeVectors(emitter, outputs, start + i, 1, 1);
-                      return FlowBuilder::Values();
-                    });
+          storeVectors(emitter, index.rename(item - whole + spans * span), 1,
+                       1);
         });
   });
 }
 
-/// Takes the outputs as a matrix, whose rows end at `readAxis`.
-void PointwiseSchedule::emitSquares(size_t readAxis, int64_t height,
-                                    int64_t width) {
-  ArrayRef<LinearForm> outer = ArrayRef(shape).take_front(readAxis + 1);
-  ArrayRef<LinearForm> inner = ArrayRef(shape).drop_front(readAxis + 1);
-  LinearForm rows = index.product(outer), columns = index.product(inner);
-  int64_t down = height < width ? 8 : 4, across = kWarp / down;
-  Indices warps{index.ceilDivide(rows, down * height),
-                index.ceilDivide(columns, across * width)};
-
-  team.forEachItem(
-      "transpose", index.product(warps) * kWarp, [&](const LinearForm &item) {
-        Indices warp = index.delinearize(index.divide(item, kWarp), warps);
-        LinearForm row =
-            (warp[0] * down + index.digit(item, across, down)) * height;
-        LinearForm column =
-            (warp[1] * across + index.digit(item, 1, across)) * width;
-        Value isInside = index.lessThan(row, rows);
-        flow.branch(index.both(isInside, index.lessThan(column, columns)), [&] {
-          SmallVector<Point, 0> points;
-          for (int64_t i : llvm::seq(height * width)) {
-            Point &point = points.emplace_back(
-                Point{index.delinearize(row + i / width, outer)});
-            point.indices.append(index.delinearize(column + i % width, inner));
-          }
-          emitter.store(outputs, points, shape);
-        });
-      });
-}
-
-void PointwiseSchedule::run() {
-  int64_t outputBytes = 1;
-  for (Value output : emitter.fusion.getOutputs())
-    outputBytes = std::max(outputBytes, getElementBytes(output.getType()));
-  double count = estimateCount(shape);
-  if (count <= 1)
-    return emitFlat(1, 1);
-
-  // Two vectors side by side would leave gaps in each of a warp's accesses.
-  int64_t fullWidth = GpuTarget::kVectorBytes / outputBytes;
-  Traffic along = probe(shape.size() - 1);
-  int64_t width =
-      std::min(fullWidth, along.vectorWidth ? along.vectorWidth : fullWidth);
-
-  if (team.isGrid() && along.scatteredBytes >= count * outputBytes / 4 &&
-      estimateCount(shape.back()) >= 8) {
-    for (size_t axis : llvm::reverse(llvm::seq(shape.size() - 1))) {
-      Traffic other = estimateCount(shape[axis]) >= 8 ? probe(axis) : Traffic();
-      if (other.adjacentBytes < along.scatteredBytes / 2)
-        continue;
-      int64_t height = index.requireWidth(
-          shape[axis], std::min<int64_t>(other.vectorWidth, 8));
-      return emitSquares(
-          axis, height,
-          index.requireWidth(shape.back(), std::min(width, kWarp / height)));
-    }
-  }
-
-  while (width > 1 && !isVectorizable(width))
-    width /= 2;
-  // Narrow accesses are repeated, to keep as many bytes in flight.
-  bool isLarge = team.isGrid() && count >= kManyElements;
-  emitFlat(width, isLarge ? std::min<int64_t>(fullWidth / width, 4) : 1);
+/// Returns true if an element takes so many instructions that they hide the
+/// wait for memory, and would be long to repeat.
+static bool isCostly(FusionOp fusion) {
+  int64_t cost = 0;
+  fusion.walk([&](Operation *op) {
+    if (isa<linalg::GenericOp>(op->getParentOp()) || op->getNumRegions() == 0)
+      cost += isa<math::MathDialect>(op->getDialect()) ? 16 : 1;
+  });
+  return cost > 64;
 }
 
 void raddle::schedulePointwise(ElementEmitter &emitter, Team &team) {
-  PointwiseSchedule(emitter, team).run();
+  const Indices &shape = getShape(emitter);
+  double count = estimateCount(shape);
+  if (count <= 1)
+    return emitFlat(emitter, team, 1, 1);
+
+  // Two vectors side by side would leave gaps in each of a warp's accesses.
+  int64_t outputBytes = 1;
+  for (Value output : emitter.fusion.getOutputs())
+    outputBytes = std::max(outputBytes, getElementBytes(output.getType()));
+  int64_t fullWidth = GpuTarget::kVectorBytes / outputBytes;
+  Traffic along = probeOutputs(emitter, shape.size() - 1);
+  int64_t width =
+      std::min(fullWidth, along.vectorWidth ? along.vectorWidth : fullWidth);
+  if (team.isGrid() && along.scatteredBytes >= count * outputBytes / 4 &&
+      succeeded(scheduleTranspose(emitter, team, along, width)))
+    return;
+
+  Traffic vector;
+  for (;; width /= 2) {
+    vector = emitter.rehearse([&](ElementEmitter &trial) {
+      storeVectors(trial, trial.getUnknown() * width, width, 1);
+    });
+    if (width == 1 || vector.vectorBytes > vector.singleBytes)
+      break;
+  }
+  if (!team.isGrid())
+    return emitFlat(emitter, team, width, 1);
+
+  int64_t repeats = 1, most = std::clamp<int64_t>(2 * fullWidth / width, 2, 8);
+  int64_t wanted = kBytesInFlight / (isCostly(emitter.fusion) ? 4 : 1);
+  if (emitter.index.product(shape).asConstant().value_or(kManyElements) >=
+      kManyElements)
+    while (repeats < most && repeats * width < 16 &&
+           repeats * vector.loadedBytes < wanted)
+      repeats *= 2;
+  SmallVector<int64_t> candidates{repeats};
+  for (int64_t other = 1; other <= std::max<int64_t>(most, 4); other *= 2)
+    if (other != repeats && other * width <= 32)
+      candidates.push_back(other);
+  emitFlat(emitter, team, width,
+           choose(emitter.fusion, "pointwise", candidates, [](int64_t vectors) {
+             return Parameters{{"vectors", vectors}};
+           }));
 }

@@ -9,83 +9,157 @@ using namespace mlir;
 using namespace raddle;
 
 static constexpr int64_t kWarp = GpuTarget::kWarpSize;
-/// The vectors of a row that a thread keeps in registers between passes.
-static constexpr int64_t kVectorsPerThread = 8;
+static constexpr int64_t kMaxRowThreads = 512;
+/// The registers that a thread gives to its part of a row. Twice as many fit,
+/// but leave room for few other threads.
+static constexpr int64_t kRowRegisters = 32;
+/// The vectors that a thread has in straight code, and in one trip of a loop.
+static constexpr int64_t kMaxSteps = 8, kUnroll = 4;
 /// The threads on each multiprocessor that keep enough loads in flight.
 static constexpr int64_t kBusyThreads = 1024;
 
-static int64_t getPowerOfTwoFactor(int64_t value) { return value & -value; }
+int64_t raddle::getShare(const RowProblem &problem) {
+  uint64_t elements = kRowRegisters / std::max<int64_t>(problem.heldWords, 1);
+  int64_t vectors = llvm::bit_floor(elements / problem.width);
+  return std::clamp<int64_t>(vectors, 1, kMaxSteps) * problem.width;
+}
 
-static RowLayout layOutAlongRows(const RowProblem &problem, const Team &team,
-                                 IndexAlgebra &index, int64_t busyThreads) {
-  RowLayout layout;
-  layout.alongRow = true;
-  layout.width = index.requireWidth(problem.length, problem.width);
-  int64_t vectors = std::max<int64_t>(
-      problem.length.asConstant().value_or(problem.likelyLength) / layout.width,
-      1);
+static int64_t roundUpToPowerOfTwo(double value) {
+  return llvm::PowerOf2Ceil(std::ceil(std::clamp(value, 1.0, 1e9)));
+}
+
+namespace {
+
+class LayoutChooser {
+public:
+  LayoutChooser(const RowProblem &problem, const Team &team,
+                ElementEmitter &emitter)
+      : problem(problem), team(team), index(emitter.index),
+        busyThreads(kBusyThreads *
+                    GpuTarget::of(emitter.fusion).multiprocessors),
+        length(problem.length.asConstant().value_or(problem.likelyLength)),
+        isBounded(problem.isBounded || problem.length.asConstant()) {}
+
+  SmallVector<RowLayout, 0> run();
+
+private:
+  int64_t getFewestRowThreads() const;
+  int64_t chooseRowThreads() const;
+  RowLayout layOutAlongRows(int64_t rowThreads) const;
+  RowLayout layOutAcrossRows() const;
+  RowLayout split(RowLayout layout) const;
+
+  const RowProblem &problem;
+  const Team &team;
+  IndexAlgebra &index;
+  int64_t busyThreads, length;
+  bool isBounded;
+};
+
+} // namespace
+
+/// Enough to cover two sectors, and to take one each of a row's odd ends.
+int64_t LayoutChooser::getFewestRowThreads() const {
+  if (problem.peels)
+    return std::max<int64_t>(problem.width, 4);
+  return std::min({roundUpToPowerOfTwo(1.0 * length / problem.width),
+                   4 * problem.fullWidth / problem.width, kWarp});
+}
+
+int64_t LayoutChooser::chooseRowThreads() const {
+  if (!problem.mayShare)
+    return 1;
+  int64_t vectors = length / problem.width;
+  int64_t threads = team.getThreads(kMaxRowThreads), limit = threads & -threads;
+  int64_t shared =
+      team.isGrid()
+          ? std::max(roundUpToPowerOfTwo(1.0 * length / getShare(problem)),
+                     getFewestRowThreads())
+          : std::min(roundUpToPowerOfTwo(vectors), kWarp);
+  // Few rows get more threads. On a grid, rows that are not counted are many.
   double rows = estimateCount(problem.rows);
+  if (!team.isGrid() || problem.rows.asConstant())
+    while (vectors >= 2 * shared &&
+           rows * shared < team.getThreads(busyThreads / 8) && shared < limit)
+      shared *= 2;
+  return std::min(shared, limit);
+}
 
-  // A warp needs no barrier. It takes a row unless that is long, or rows are
-  // few.
-  int64_t limit = getPowerOfTwoFactor(team.getThreads(512));
-  int64_t &shared = layout.rowThreads;
-  shared = std::min(
-      {kWarp, limit, static_cast<int64_t>(llvm::PowerOf2Ceil(vectors))});
-  while (shared < limit && vectors >= 2 * shared &&
-         (team.isGrid() ? vectors > kVectorsPerThread * shared ||
-                              rows * shared < busyThreads / 8.0
-                        : rows * shared < limit))
-    shared *= 2;
-  layout.threads = team.getThreads(shared > kWarp ? shared : 128);
+RowLayout LayoutChooser::layOutAlongRows(int64_t rowThreads) const {
+  RowLayout layout{.alongRow = true,
+                   .width = problem.width,
+                   .peels = problem.peels,
+                   .rowThreads = rowThreads};
+  layout.threads = team.getThreads(rowThreads > kWarp ? rowThreads : 128);
+  int64_t steps = llvm::divideCeil(length / layout.width, rowThreads);
+  int64_t most = getShare(problem) / layout.width;
+  if (isBounded && steps <= (problem.heldWords ? 2 * most : most))
+    layout.steps = std::max<int64_t>(steps, 1);
   return layout;
 }
 
-static RowLayout layOutAcrossRows(const RowProblem &problem, const Team &team,
-                                  IndexAlgebra &index, int64_t busyThreads) {
+RowLayout LayoutChooser::layOutAcrossRows() const {
   RowLayout layout;
-  double length = problem.length.asConstant().value_or(problem.likelyLength);
   double rows = estimateCount(problem.rows);
   bool isShared = problem.mayShare && length > kWarp &&
-                  rows / problem.width < team.getThreads(busyThreads / 2);
+                  rows / problem.fullWidth < team.getThreads(busyThreads / 2);
   layout.threads = team.getThreads(isShared ? 256 : 128);
   // Vectors must not leave threads idle that could have had a row.
-  if (isShared || rows / problem.width >= team.getThreads(4096))
-    layout.width = index.requireWidth(problem.rows, problem.width);
+  if (isShared || rows / problem.fullWidth >= team.getThreads(4096))
+    layout.width = index.requireWidth(problem.rows, problem.fullWidth);
   if (isShared) {
     // Side by side, enough threads for a line of 128 bytes.
-    auto slots = std::min<int64_t>(
-        llvm::PowerOf2Ceil(std::max(rows / layout.width, 1.0)),
-        std::max<int64_t>(8 * problem.width / layout.width, 8));
+    int64_t slots =
+        std::min(roundUpToPowerOfTwo(rows / layout.width),
+                 std::max<int64_t>(8 * problem.fullWidth / layout.width, 8));
     layout.rowThreads =
         layout.threads / std::min({slots, kWarp, layout.threads});
   }
+  // One more than a power of two, for a window of 3 x 3.
+  int64_t steps = llvm::divideCeil(length, layout.rowThreads);
+  int64_t held = problem.heldWords * layout.width * steps;
+  if (isBounded && (steps <= kMaxSteps + 1 ||
+                    (held != 0 && held <= kRowRegisters && team.isGrid())))
+    layout.steps = std::max<int64_t>(steps, 1);
   return layout;
 }
 
-RowLayout raddle::chooseRowLayout(const RowProblem &problem, const Team &team,
-                                  IndexAlgebra &index,
-                                  int64_t multiprocessors) {
-  int64_t busyThreads = kBusyThreads * multiprocessors;
-  RowLayout layout = problem.alongRow && problem.mayShare
-                         ? layOutAlongRows(problem, team, index, busyThreads)
-                         : layOutAcrossRows(problem, team, index, busyThreads);
-  if (!problem.maySplit || !team.isGrid() || layout.rowThreads == 1)
+/// Splits rows if the tiles cannot fill the GPU, and only into parts that are
+/// worth a block.
+RowLayout LayoutChooser::split(RowLayout layout) const {
+  if (!team.isGrid())
     return layout;
-
-  // Split if the tiles cannot fill the GPU, and only into parts that are worth
-  // a block. Rows that are adjacent and not counted are taken to be many.
+  layout.unroll = layout.width == problem.fullWidth ? kUnroll : 2 * kUnroll;
+  if (!problem.maySplit || layout.rowThreads == 1 || layout.steps != 0)
+    return layout;
   int64_t blocks = busyThreads / layout.threads;
-  int64_t part = layout.rowThreads * kVectorsPerThread *
-                 (layout.alongRow ? layout.width : 1);
+  int64_t part = layout.rowThreads * kMaxSteps * problem.fullWidth /
+                 (layout.alongRow ? 2 : problem.fullWidth);
   LinearForm tiles = index.ceilDivide(
       problem.rows, layout.getSlots() * layout.getRowsPerThread());
-  if (tiles.asConstant() ? tiles.getConstant() > blocks / 4 : layout.alongRow)
-    return layout;
-  if (problem.length.asConstant() && problem.length.getConstant() <= 4 * part)
+  if (tiles.asConstant().value_or(0) > blocks / 2 ||
+      (isBounded && length <= 4 * part))
     return layout;
   LinearForm wanted = index.divide(blocks, index.max(tiles, 1));
   layout.splits =
       index.max(index.min(index.ceilDivide(problem.length, part), wanted), 1);
   return layout;
+}
+
+SmallVector<RowLayout, 0> LayoutChooser::run() {
+  if (!problem.alongRow)
+    return {split(layOutAcrossRows())};
+  int64_t best = chooseRowThreads();
+  SmallVector<RowLayout, 0> layouts{split(layOutAlongRows(best))};
+  if (team.isGrid() && problem.mayShare)
+    for (int64_t other : {best / 2, best * 2, best * 4})
+      if (other >= getFewestRowThreads() && other <= kMaxRowThreads)
+        layouts.push_back(split(layOutAlongRows(other)));
+  return layouts;
+}
+
+SmallVector<RowLayout, 0> raddle::getRowLayouts(const RowProblem &problem,
+                                                const Team &team,
+                                                ElementEmitter &emitter) {
+  return LayoutChooser(problem, team, emitter).run();
 }

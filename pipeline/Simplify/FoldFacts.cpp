@@ -151,10 +151,10 @@ struct NarrowDivisionsPass
 
       auto narrow = [&](Value value) -> Value {
         if (!wide.isIndex())
-          return arith::TruncIOp::create(rewriter, op->getLoc(),
-                                         rewriter.getI32Type(), value);
-        return arith::IndexCastUIOp::create(rewriter, op->getLoc(),
-                                            rewriter.getI32Type(), value);
+          return rewriter.createOrFold<arith::TruncIOp>(
+              op->getLoc(), rewriter.getI32Type(), value);
+        return rewriter.createOrFold<arith::IndexCastUIOp>(
+            op->getLoc(), rewriter.getI32Type(), value);
       };
       Value result = buildLike(rewriter, op, op->getName().getStringRef(),
                                llvm::map_to_vector(op->getOperands(), narrow));

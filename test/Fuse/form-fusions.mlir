@@ -43,9 +43,10 @@ func.func @softmax(%x: !mat) -> !mat {
   return %r : !mat
 }
 
-// One block would have to take the whole vector.
+// Schedule can still split it between blocks.
 // CHECK-LABEL: func @softmax_of_one_long_row
-// CHECK-COUNT-3: raddle.fusion
+// CHECK: raddle.fusion
+// CHECK-NOT: raddle.fusion
 func.func @softmax_of_one_long_row(%x: !vec) -> !vec {
   %r = linalg.softmax dimension(0) ins(%x : !vec) outs(%x : !vec) -> !vec
   return %r : !vec
