@@ -22,6 +22,7 @@ from typing import Any
 from unittest import mock
 
 import torch
+from compare import strides
 from torch.testing._internal import common_methods_invocations
 from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -72,7 +73,8 @@ def observe(call: Callable[..., Any], operands: Any, backward: bool) -> list[Any
     if backward and roots and leaves:
         seeded = torch.Generator().manual_seed(0)
         weights = [torch.randn(root.shape, generator=seeded).to(root) for root in roots]
-        results += torch.autograd.grad(roots, leaves, weights, materialize_grads=True)
+        gradients = torch.autograd.grad(roots, leaves, weights, materialize_grads=True)
+        results += [gradient.contiguous() for gradient in gradients]
     return results + tensors_in(operands)
 
 
@@ -90,6 +92,12 @@ def difference(got: list[Any], want: list[Any]) -> str | None:
             )
         except AssertionError as error:
             return " ".join(str(error).split())
+        if (
+            torch.is_tensor(theirs)
+            and theirs.layout is torch.strided
+            and strides(ours) != strides(theirs)
+        ):
+            return f"the strides are {ours.stride()}, not {theirs.stride()}"
     return None
 
 
