@@ -162,6 +162,16 @@ def test_while_loop_with_a_python_counter():
     check(powers, (torch.randn(6, 6) / 4,))
 
 
+def test_while_loop_with_gradients():
+    def recur(x, w, count):
+        return torch.while_loop(
+            lambda i, x: i < count, lambda i, x: (i + 1, (x @ w).tanh()), (count * 0, x)
+        )[1]
+
+    calls = [(normal(4, 8), normal(8, 8), torch.tensor(count)) for count in (5, 1, 2)]
+    assert check(recur, *calls)["graphs"] == 2
+
+
 def test_scan():
     from torch._higher_order_ops.scan import scan
 

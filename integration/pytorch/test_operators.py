@@ -133,6 +133,28 @@ def test_attention_as_traced_on_a_gpu(kernel, p):
     assert_same((got, ours), (want, theirs))
 
 
+@pytest.mark.parametrize("norm_first", [False, True])
+def test_fused_transformer_layer(norm_first):
+    layer = torch.nn.TransformerEncoderLayer(32, 4, 48, batch_first=True, norm_first=norm_first)
+    x, padding = torch.randn(2, 9, 32), torch.arange(9) >= torch.tensor([[4], [9]])
+    causal = torch.ones(9, 9).triu(1).bool()
+    with torch.no_grad():
+        check(layer.eval(), (x,), (x, None, padding), (x, causal, padding))
+
+
+def test_embedding_bags():
+    def pool(table, ids, offsets, weights):
+        return (
+            F.embedding_bag(ids, table, offsets, mode="sum", per_sample_weights=weights),
+            F.embedding_bag(ids, table, offsets, mode="mean", padding_idx=2),
+            F.embedding_bag(ids, table, offsets, mode="max", include_last_offset=True),
+        )
+
+    check(
+        pool, (normal(5, 7), torch.randint(5, (30,)), torch.tensor([0, 4, 4, 19, 30]), normal(30))
+    )
+
+
 def test_empty_tensors():
     def hollow(none, x):
         return none + 1, none.sum(0), none.mean(0), none.t() @ none, torch.cat([none, x]), x[:0]

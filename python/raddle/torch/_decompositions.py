@@ -9,12 +9,14 @@ from typing import Any
 
 import torch
 from torch._decomp import core_aten_decompositions, get_decompositions
+from torch._prims_common import suggest_memory_format
 
+from . import _fast_paths
 from ._operators import find_lowering
 
 #: Beyond those that lead to the Core ATen set. Not every release has them all.
 _MORE = """
-    _batch_norm_no_update _batch_norm_with_update
+    _log_softmax _batch_norm_no_update _batch_norm_with_update
     _batch_norm_with_update_functional _native_batch_norm_legit _native_batch_norm_legit_functional
     _native_batch_norm_legit_no_training _upsample_nearest_exact1d _upsample_nearest_exact2d
     _upsample_nearest_exact3d adaptive_max_pool2d adaptive_max_pool3d addmv as_strided_copy
@@ -25,6 +27,11 @@ _MORE = """
     tril_indices triu_indices unbind_copy upsample_bicubic2d upsample_bilinear2d upsample_nearest1d
     upsample_nearest2d upsample_nearest3d upsample_trilinear3d view_copy
 """
+
+
+def _in_format_of_input(rule: Callable[..., Any]) -> Callable[..., Any]:
+    """For a rule that forgets channels-last, which the operator keeps."""
+    return lambda x, *rest: rule(x, *rest).contiguous(memory_format=suggest_memory_format(x))
 
 
 def _with_value(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -73,4 +80,7 @@ def decompositions() -> dict[Any, Callable[..., Any]]:
         getattr(torch.ops.aten, name) for name in _MORE.split() if hasattr(torch.ops.aten, name)
     ]
     table = {**core_aten_decompositions(), **get_decompositions(more), **_foreach_rules()}
+    table |= _fast_paths.RULES
+    unpool = torch.ops.aten.max_unpool2d.default
+    table[unpool] = _in_format_of_input(table[unpool])
     return {op: rule for op, rule in table.items() if find_lowering(op) is None}

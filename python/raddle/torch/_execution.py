@@ -20,6 +20,12 @@ def _draw_seed(device: torch.device) -> torch.Tensor:
     return torch.randint(-(2**63), 2**63 - 1, (), dtype=torch.int64, device=device)
 
 
+def _restore_axes(stored: torch.Tensor, result: Result) -> torch.Tensor:
+    order, axes = list(result.order or ()), range(len(result.layout[0]))
+    units = [axis for axis in axes if axis not in order]
+    return stored[(..., *[None] * len(units))].permute([*map((order + units).index, axes)])
+
+
 class Runner:
     """What is the same wherever the tensors are. A subclass has `_launch`."""
 
@@ -66,8 +72,7 @@ class Runner:
             elif result.order is None:
                 results[i] = value
             elif value is not None:
-                axes = [*map(result.order.index, range(len(result.order)))]
-                tensor = torch.from_dlpack(value).permute(axes)
+                tensor = _restore_axes(torch.from_dlpack(value), result)
                 results[i] = tensor.clone() if results[i] is None else results[i].copy_(tensor)
         return results, launches
 

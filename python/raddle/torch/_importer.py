@@ -147,6 +147,9 @@ class Importer:
 
         Its first arguments are `inputs`, and it checks that their sizes are within `ranges`.
         """
+        wanted = [*wanted, *filter(is_update, self._nodes)]
+        # A result is laid out as soon as it is known, so that its own kernel can do that.
+        made: dict[Node, Any] = dict.fromkeys(wanted)
         with self._function.building():
             for node in inputs:
                 self._input(node)
@@ -156,18 +159,20 @@ class Importer:
             for node in self._nodes:
                 try:
                     self._values[node] = self._lower(node)
+                    if node in made:
+                        made[node] = self._result(node)
                 except Unsupported as reason:
                     self.refused.setdefault(node, str(reason))
                     self._values[node] = _stand_in(fake(node))
             if self.refused:
                 return ""
-            values = [self._result(node) for node in (*wanted, *filter(is_update, self._nodes))]
-            marks = [
-                _attributes(
-                    value.dtype, *[f"raddle.in_place = {r.updates}"] * (r.updates is not None)
-                )
-                for value, r in zip(values, self.results, strict=True)
-            ]
+            values, marks = [], []
+            for node in wanted:
+                result, value = made[node] or self._result(node)
+                self.results.append(result)
+                values.append(value)
+                place = [] if result.updates is None else [f"raddle.in_place = {result.updates}"]
+                marks.append(_attributes(value.dtype, *place))
             return self._function.finish(values, marks)
 
     # What lowerings use.
@@ -343,13 +348,15 @@ class Importer:
         )
         return number
 
-    def _result(self, node: Node) -> Value | Scalar:
+    def _result(self, node: Node) -> tuple[Result, Value | Scalar]:
         target = node.args[0] if is_update(node) else node
         item, tensor = self.value(node), fake(target)
         if not isinstance(tensor, torch.Tensor):
-            self.results.append(Result(node))
-            return evaluate(item)
-        layout, order = (shape_of(tensor.shape), shape_of(tensor.stride())), dense_order(tensor)
+            return Result(node), evaluate(item)
+        dense = dense_order(tensor)
+        order = range(item.rank) if dense is None or self._context.row_major else dense
         updates = self._inputs[target][1] if is_update(node) else None
-        self.results.append(Result(node, order or range(item.rank), layout, order is None, updates))
-        return store(item, None if self._context.row_major else order)
+        if updates is None and not self._context.row_major:
+            order = [axis for axis in order if item.shape[axis] != 1]
+        layout = shape_of(tensor.shape), shape_of(tensor.stride())
+        return Result(node, order, layout, dense is None, updates), store(item, order)

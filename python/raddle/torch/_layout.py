@@ -118,6 +118,15 @@ def update(x: Tensor, axis: int, start: Any, part: Tensor, step: Size = 1) -> Te
     """Replaces what `narrow` would take. A `part` of lower rank is one element long."""
     if 0 in part.shape:
         return x
+    if not x.axes and step == 1 and is_static(start):
+        # Into a constant, as for a slice's gradient. A concatenation fuses, an insertion does not.
+        part = part if part.rank == x.rank else reshape(part, resized(x.shape, axis, 1))
+        sides = (
+            resized(x.shape, axis, n)
+            for n in (start, plain(x.shape[axis] - start - part.shape[axis]))
+        )
+        before, after = (x.view(shape, range(x.rank)) for shape in sides)
+        return concatenate([p for p in (before, part, after) if 0 not in p.shape], axis, x.shape)
     order = inner = order_with(x, [axis])
     if part.rank < x.rank:
         part, inner = reshape(part, resized(x.shape, axis, 1)), [a for a in order if a != axis]

@@ -24,7 +24,7 @@ class Argument(NamedTuple):
 @dataclass(frozen=True)
 class Result:
     node: Node
-    #: The tensor's axes in the order of the program's result; None for a number.
+    #: The tensor's axes that the program's result has, in its order; None for a number.
     order: Sequence[int] | None = None
     #: The tensor's own shape and strides.
     layout: tuple[Shape, Shape] = ((), ())

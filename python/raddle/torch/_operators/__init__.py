@@ -2,6 +2,7 @@
 
 from . import (
     attention,
+    bags,
     control,
     convolution,
     creation,
@@ -20,6 +21,7 @@ from .table import find_lowering
 
 __all__ = [
     "attention",
+    "bags",
     "control",
     "convolution",
     "creation",

@@ -12,7 +12,7 @@ from typing import Any
 import torch
 
 from .._generic import convert, full, generate, pointwise, reduce
-from .._graphs import arguments_of
+from .._graphs import arguments_of, dense_order, fake
 from .._ir import INDEX
 from .._layout import narrow, pad, reshape, split_axis
 from .._scalars import Scalar, constant, limits, where
@@ -87,11 +87,17 @@ class _Attention:
             return x
         gain = 1 / (1 - self.dropout) if self.dropout < 1 else 0
         kept = is_kept(key, x.shape, self.dropout)
-        return pointwise(x.dtype, lambda item, keep: where(keep, item * gain, 0), x, kept)
+        return pointwise(x.dtype, lambda item, keep: where(keep, item.wide() * gain, 0), x, kept)
 
 
 def _result_names(node: torch.fx.Node) -> list[str]:
     return [result.name for result in node.target._schema.returns]
+
+
+def _stored_order(node: torch.fx.Node, result: int) -> list[int]:
+    """PyTorch's kernels store the heads inside the positions, which is how they are read next."""
+    order = dense_order(fake(node)[result]) or range(4)
+    return [0, 3, 1, 2, 4] if list(order) == [0, 2, 1, 3] else [0, 1, 2, 3, 4]
 
 
 def _transposed(x: Tensor) -> Tensor:
@@ -122,7 +128,7 @@ def forward(importer: Any, node: torch.fx.Node, out: list[Spec]) -> list[Tensor 
         spec and (key.expand(spec.shape) if name in _STATE else full(spec.shape, spec.dtype, 0))
         for spec, name in zip(out[2:], _result_names(node)[2:], strict=True)
     ]
-    return [matmul(weights, attention.value), logs, *rest]
+    return [matmul(weights, attention.value, order=_stored_order(node, 0)), logs, *rest]
 
 
 @lowers(*(f"aten._scaled_dot_product_{kernel}_backward.default" for kernel in _KERNELS))
@@ -141,21 +147,21 @@ def backward(importer: Any, node: torch.fx.Node, out: list[Spec]) -> list[Tensor
 
     scores = attention.scores()
     wide = scores.dtype
-    weights = pointwise(wide, lambda s, log: (s - log).math("exp"), scores, logs)
+    weights = pointwise(dtype, lambda s, log: (s - log).math("exp"), scores, logs)
     pull = attention.dropped(matmul(gradient, _transposed(attention.value)), key)
     mean = reduce("sum", [4], wide, lambda g, o: g.wide() * o.wide(), gradient, result)
-    slopes = pointwise(wide, lambda p, d, m: p * (d - m), weights, pull, mean)
-    narrow_slopes = convert(slopes, dtype)
+    slopes = pointwise(dtype, lambda d, p, m: p.wide() * (d - m), pull, weights, mean)
 
-    def over_queries(by_key: Tensor, by_feature: Tensor) -> Tensor:
+    def over_queries(by_key: Tensor, by_feature: Tensor, result: int) -> Tensor:
         loops = (*rows[:2], by_key.shape[4], by_feature.shape[4], *rows[2:])
         left, right = by_key.along(loops, 0, 1, 4, 5, 2), by_feature.along(loops, 0, 1, 4, 5, 3)
-        return contract(left, right, [4, 5])
+        outer = [0, 2, 1] if _stored_order(node, result)[1] == 3 else [0, 1, 2]
+        return contract(left, right, [4, 5], [*outer, 3, 4, 5])
 
     gradients: list[Tensor | None] = [
-        attention.scaled(matmul(narrow_slopes, attention.key)),
-        attention.scaled(over_queries(narrow_slopes, query)),
-        over_queries(convert(attention.dropped(weights, key), dtype), gradient),
+        attention.scaled(matmul(slopes, attention.key, order=_stored_order(node, 0))),
+        attention.scaled(over_queries(slopes, query, 1)),
+        over_queries(attention.dropped(weights, key), gradient, 2),
         slopes,
     ]
     return gradients[: len(out)]

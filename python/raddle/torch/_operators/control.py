@@ -2,17 +2,30 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
+from torch.utils._pytree import tree_leaves
 
 from .._generic import convert, full, pointwise
-from .._ir import INDEX, block, current, do, emit_many, listed, repeat, typed, types_of
-from .._layout import narrow, reshape, store
+from .._ir import (
+    INDEX,
+    Unsupported,
+    block,
+    current,
+    do,
+    emit,
+    emit_many,
+    listed,
+    repeat,
+    typed,
+    types_of,
+)
+from .._layout import narrow, pad, reshape, store
 from .._scalars import Scalar, constant
-from .._sizes import define, evaluate, is_unknown
-from .._tensors import Spec, Tensor, Value, empty
+from .._sizes import define, evaluate, is_unknown, new_unknown
+from .._tensors import Spec, Tensor, Value, empty, resized
 from .table import lowers
 
 
@@ -59,10 +72,6 @@ def cond(importer: Any, node: torch.fx.Node, out: list[Spec | None]) -> list[Any
     return [None if item is None else _unpack(next(joined)) for item in results]
 
 
-def _next_trip(trip: Tensor) -> Tensor:
-    return pointwise(torch.int64, lambda count: count + 1, trip)
-
-
 def _first_trip(importer: Any) -> Tensor:
     """Trips are counted for random numbers; those of an inner loop go on in the low bits."""
     if importer.trip is None:
@@ -70,27 +79,72 @@ def _first_trip(importer: Any) -> Tensor:
     return pointwise(torch.int64, lambda outer: (outer + 1) * ((1 << 32) + 15), importer.trip)
 
 
-@lowers("higher_order.while_loop")
-def while_loop(importer: Any, node: torch.fx.Node) -> list[Any]:
+def _while(
+    importer: Any,
+    node: torch.fx.Node,
+    records: Sequence[Value] = (),
+    record: Callable[..., Value] | None = None,
+) -> tuple[list[Any], list[Value], Scalar]:
+    """Gives the last state and records, and the trips. `record(old, trip, item)` follows each."""
     test, body, carried, captured = importer.values(node.args)
-    initial = [_pack(item) for item in (*carried, _first_trip(importer))]
+    first, kept = _first_trip(importer), len(carried)
+    initial = [*map(_pack, carried), *records, store(full((), torch.int64, 0))]
+
+    def call(graph: torch.fx.GraphModule, values: list[Any]) -> Any:
+        trip = pointwise(torch.int64, Scalar.__add__, first, Tensor.of(values[-1]))
+        return importer.inline(graph, [*map(_unpack, values[:kept]), *captured], trip)
+
     before, after = _renamed(initial), _renamed(initial)
     with current().subgraph() as testing:
-        *state, trip = map(_unpack, before)
-        goes_on = importer.inline(test, [*state, *captured], trip)
-        goes_on = goes_on[0] if isinstance(goes_on, list | tuple) else goes_on
+        goes_on = tree_leaves(call(test, before))[0]
         do(f"scf.condition({_truth(goes_on)}) {typed(before)}")
     with current().subgraph() as stepping:
-        *state, trip = map(_unpack, after)
-        state = [*importer.inline(body, [*state, *captured], trip), _next_trip(trip)]
         specs = [Spec(old.shape, old.dtype) if isinstance(old, Value) else None for old in after]
-        do("scf.yield " + typed(list(map(_pack, state, specs))))
-    pairs = listed(f"{inner} = {outer}" for inner, outer in zip(before, initial, strict=True))
+        state, trips = list(map(_pack, call(body, after), specs)), Tensor.of(after[-1])
+        if record:
+            pairs = zip(after[kept:-1], state, strict=True)
+            state += [record(old, trips.read([]).to(INDEX), item) for old, item in pairs]
+        do("scf.yield " + typed([*state, store(pointwise(torch.int64, lambda n: n + 1, trips))]))
+    starts = listed(f"{inner} = {outer}" for inner, outer in zip(before, initial, strict=True))
     types = types_of(initial)
-    text = (
-        f"scf.while ({pairs}) : ({types}) -> ({types}) {block(testing)} do {block(stepping, after)}"
-    )
-    return [_unpack(value) for value in _renamed(initial, emit_many(text, len(initial)))[:-1]]
+    regions = f"{block(testing)} do {block(stepping, after)}"
+    text = f"scf.while ({starts}) : ({types}) -> ({types}) {regions}"
+    *final, count = _renamed(initial, emit_many(text, len(initial)))
+    return final[:kept], final[kept:], count.extract([])
+
+
+@lowers("higher_order.while_loop")
+def while_loop(importer: Any, node: torch.fx.Node) -> list[Any]:
+    return list(map(_unpack, _while(importer, node)[0]))
+
+
+def _grown(stack: Value) -> Value:
+    length = new_unknown()
+    define(length, stack.extent(0))
+    whole = Tensor.of(stack.cast(resized(stack.shape, 0, length)))
+    return store(pad(whole, {0: (0, length)}, 0)).cast(stack.shape)
+
+
+def _push(stack: Value, trip: Scalar, item: Value) -> Value:
+    """Doubles the stack when it is full."""
+    with current().subgraph() as lines:
+        do("scf.yield " + typed([_grown(stack)]))
+    is_full, same = trip >= stack.extent(0), block(["scf.yield " + typed([stack])])
+    roomy = emit(f"scf.if {is_full} -> ({stack.type}) {block(lines)} else {same}")
+    return stack.named(roomy).updated(0, trip, item)
+
+
+@lowers("higher_order.while_loop_stack_output")
+def recording_while_loop(importer: Any, node: torch.fx.Node, out: list[Spec]) -> list[Tensor]:
+    """Keeps the state after each trip, for the backward pass, or with no trip the first state."""
+    carried = importer.values(node.args[2])
+    if not all(isinstance(x, Tensor) for x in carried):
+        raise Unsupported("the gradient of a loop that carries a Python number")
+    stacks = [store(x.expand((1, *x.shape))).cast((new_unknown(), *x.shape)) for x in carried]
+    _, stacks, trips = _while(importer, node, stacks, _push)
+    for spec in out:
+        define(spec.shape[0], trips.max(1))
+    return [Tensor.of(s.slice(0, 0, spec.shape[0])) for s, spec in zip(stacks, out, strict=True)]
 
 
 def _over_rows(

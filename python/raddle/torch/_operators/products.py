@@ -36,12 +36,14 @@ def contract(
     return fold(axes, [(dtype, 0)], step, x, y, order=order or range(x.rank))[0]
 
 
-def matmul(x: Tensor, y: Tensor, dtype: DType = None, tf32: bool = False) -> Tensor:
+def matmul(
+    x: Tensor, y: Tensor, dtype: DType = None, tf32: bool = False, order: Sequence[int] = ()
+) -> Tensor:
     """Multiplies the last two axes. The others are equal, or broadcast in `y`."""
     m, n, k = range(x.rank - 2, x.rank + 1)
     loops = (*x.shape[:-1], y.shape[-1], x.shape[-1])
     left, right = x.along(loops, *range(m), m, k), y.along(loops, *range(m), k, n)
-    return reshape(contract(left, right, [k], None, dtype, tf32), loops[:-1])
+    return reshape(contract(left, right, [k], order and [*order, k], dtype, tf32), loops[:-1])
 
 
 @lowers("mm", "bmm", "_int_mm")

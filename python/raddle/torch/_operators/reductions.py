@@ -147,13 +147,6 @@ def safe_softmax_(out: Spec, x: Tensor, dim: int) -> Tensor:
     return safe_softmax(convert(x, out.dtype), axes_of(x, dim))[0]
 
 
-@lowers("_log_softmax")
-def log_softmax(x: Tensor, dim: int) -> Tensor:
-    peak, _, total = softmax_parts(x, axes_of(x, dim))
-    log = pointwise(total.dtype, lambda s: s.math("log"), total)
-    return pointwise(total.dtype, lambda item, top, s: item.wide() - top - s, x, peak, log)
-
-
 def scan(kind: str, x: Tensor, dim: int) -> Tensor:
     """The running sum, prod, max or min, as a loop over slices."""
     if not x.rank or x.shape[dim] == 1:

@@ -12,13 +12,13 @@ from typing import Any
 
 import torch
 
-from .._generic import combine, convert, full, neutral, pointwise
+from .._generic import combine, convert, full, generate, neutral, pointwise
 from .._ir import INDEX, block, current, do, element, emit, listed, region, repeat
 from .._layout import reshape, store
 from .._scalars import Scalar, is_float, is_unsigned, where, width
 from .._sizes import Shape, evaluate, is_static, new_unknown, operand, product
 from .._tensors import Tensor, Value, resized
-from .indexing import Selection, without_mask
+from .indexing import Selection, position, without_mask
 from .table import lowers
 
 #: Gives the place in the destination of the update at these indices.
@@ -139,6 +139,16 @@ def _reduce_into(
     return pointwise(x.dtype, divide, result, scatter(counts, ones, locate, meeting, "sum"))
 
 
+def _one_hot(x: Tensor, dim: int, index: Tensor, updates: Tensor) -> Tensor:
+    """One update for each row of a constant, as in cross entropy's gradient, need not be stored."""
+
+    def element(at: list[Scalar], old: Scalar, place: Scalar, new: Scalar) -> Scalar:
+        return where(at[dim].eq(place.to(INDEX)), new.to(x.dtype), old)
+
+    checked = pointwise(torch.int64, lambda i: position(x, dim, i), index)
+    return generate(x.shape, x.dtype, element, x, checked, updates)
+
+
 @lowers("scatter", "scatter_reduce")
 def scatter_along(
     x: Tensor,
@@ -153,6 +163,9 @@ def scatter_along(
         return x
     x, index = (tensor if tensor.rank else tensor.expand([1]) for tensor in (x, index))
     updates = src.view(index.shape, range(src.rank)) if src else full(index.shape, x.dtype, value)
+
+    if reduce == "assign" and not x.axes and index.shape == resized(x.shape, dim, 1):
+        return _one_hot(x, dim, index, updates)
 
     def locate(at: list[Scalar]) -> Sequence[Scalar]:
         return resized(at, dim, index.read(at).to(INDEX))
