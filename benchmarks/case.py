@@ -72,6 +72,22 @@ class Result:
 
 
 @dataclass(frozen=True)
+class Loop:
+    """A loop for any of NumPy, PyTorch and JAX, which `start` and `step` get before the arguments."""
+
+    trips: int
+    start: Callable[..., tuple[Any, ...]]
+    goes_on: Callable[[tuple[Any, ...]], Any]
+    step: Callable[..., tuple[Any, ...]]
+
+    def run(self, module: Any, *arguments: object) -> object:
+        state = self.start(module, *arguments)
+        while self.goes_on(state):
+            state = self.step(module, state, *arguments)
+        return state[0]
+
+
+@dataclass(frozen=True)
 class Case:
     program: str
     #: A NumPy scalar is a scalar argument.
@@ -83,6 +99,8 @@ class Case:
     peer_name: str = "PyTorch"
     #: Zero for a program that memory bounds.
     flops: int = 0
+    #: For a program that is measured in trips.
+    loop: Loop | None = None
 
     @property
     def moved_bytes(self) -> int:

@@ -22,6 +22,7 @@ from pathlib import Path
 from typing import Any
 
 import cases
+import loops
 import numpy as np
 from case import BF16, CASES, Array, Case, Failure
 from device import Device, DeviceError
@@ -99,6 +100,9 @@ def bind_peers(case: Case) -> dict[str, Callable[[], object]]:
         return torch.from_numpy(value).cuda()
 
     values = torch, *map(upload, case.arguments)
+    if case.loop:
+        peers = loops.bind_torch(case.loop, "cuda", *values)
+        return peers | loops.bind_jax(case.loop, case.arguments)
     return {
         case.peer_name: functools.partial(case.peer, *values),
         "torch.compile": functools.partial(torch.compile(case.peer, dynamic=False), *values),
@@ -112,7 +116,7 @@ def measure(case: Case, artifact: Path, device: Device, rehearsal: bool) -> Figu
     contenders: dict[str, Callable[[], object]] = {
         "raddle": device.bind(artifact, arguments, results, cubin_only=not rehearsal)
     }
-    if not case.flops:
+    if not case.flops and not case.loop:
         contenders["device copy"] = device.make_copy(case.moved_bytes // 2)
     if not rehearsal:
         contenders |= bind_peers(case)
@@ -130,6 +134,8 @@ def measure(case: Case, artifact: Path, device: Device, rehearsal: bool) -> Figu
     device.free_all()
 
     unit, amount = ("TFLOP/s", case.flops) if case.flops else ("TB/s", case.moved_bytes)
+    if case.loop:
+        unit, amount = "trips/ms", case.loop.trips * 10**9
     timings = {}
     for name, seconds in samples.items():
         low, median, high = map(float, np.percentile(seconds[WARM_UPS:], [10, 50, 90]))
@@ -155,6 +161,7 @@ def describe(figures: Figures) -> str:
     for name, counted in [("raddle", figures), ("triton", figures.get("triton", {}))]:
         if "counts" in counted:
             lines.append(f"{name}: {describe_counts(counted)}")
+    lines += [f"{name}: {loops.describe(use)}" for name, use in figures.get("host", {}).items()]
     return "\n       ".join(lines)
 
 
@@ -184,6 +191,13 @@ def run_case(name: str, options: argparse.Namespace, device: Device | None) -> F
         if device:
             return figures | measure(case, artifact, device, rehearsal)
         figures |= count(case, artifact, options.build)
+        if case.loop:
+            steered = artifact.with_name("host.so")
+            raddle(options.build, *words, "--host-control", "-o", steered)
+            figures["host"] = {
+                name: loops.count_host_work(case, case.loop, path, options.build, options.arch)
+                for name, path in [("raddle", artifact), ("--host-control", steered)]
+            }
         if options.triton:
             ptx = raddle(options.build, *words, "--emit", "ptx")
             figures |= count_triton(name, case, ptx, options)

@@ -49,6 +49,17 @@ LogicalResult GraphOp::verifyRegions() {
 }
 
 //===----------------------------------------------------------------------===//
+// ConditionalOp
+//===----------------------------------------------------------------------===//
+
+LogicalResult ConditionalOp::verify() {
+  size_t most = getKind() == "while" ? 1 : getKind() == "if" ? 2 : SIZE_MAX;
+  if (getBodies().empty() || getBodies().size() > most)
+    return emitOpError("cannot have ") << getBodies().size() << " bodies";
+  return success();
+}
+
+//===----------------------------------------------------------------------===//
 // FusionOp
 //===----------------------------------------------------------------------===//
 

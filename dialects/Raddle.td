@@ -116,8 +116,8 @@ def Raddle_FusionOp : Raddle_Op<"fusion", [
 }
 
 def Raddle_YieldOp : Raddle_Op<"yield", [
-    Pure, ReturnLike, Terminator, ParentOneOf<["FusionOp", "GraphOp"]>]> {
-  let summary = "Ends a fusion or a graph";
+    Pure, ReturnLike, Terminator, ParentOneOf<["ConditionalOp", "FusionOp", "GraphOp"]>]> {
+  let summary = "Ends a fusion, a graph or the body of a conditional";
   let arguments = (ins Variadic<AnyType>:$values);
   let builders = [OpBuilder<(ins), [{ build($_builder, $_state, {}); }]>];
   let assemblyFormat = "attr-dict ($values^ `:` type($values))?";
@@ -131,6 +131,89 @@ def Raddle_CountCopyOp : Raddle_Op<"count_copy"> {
   }];
   let arguments = (ins Index:$bytes);
   let assemblyFormat = "$bytes attr-dict";
+}
+
+def Raddle_CopyCounterOp : Raddle_Op<"copy_counter", [Pure]> {
+  let summary = "On the host: where a kernel may add to `copy_bytes`";
+  let description = [{
+    For copies of which only the device knows. Its address is 0 if nobody will
+    read the statistic.
+  }];
+  let results = (outs MemRefRankOf<[Index], [0]>:$result);
+  let assemblyFormat = "attr-dict `:` type($result)";
+}
+
+def Raddle_ConditionalKind : StringBasedAttr<
+    CPred<[{::llvm::is_contained({"while", "if", "switch"},
+               ::llvm::dyn_cast<::mlir::StringAttr>($_self)
+                   ? ::llvm::cast<::mlir::StringAttr>($_self).getValue() : "")}]>,
+    "while, if or switch">;
+
+def Raddle_ConditionalOp : Raddle_Op<"conditional", [
+    NoRegionArguments, SingleBlockImplicitTerminator<"YieldOp">]> {
+  let summary = "A loop or a branch over launches, which the device steers";
+  let description = [{
+    The host goes once through each body, whose launches and copies are recorded
+    as the body of a conditional node in a CUDA graph. A body neither allocates
+    nor loads. Which bodies run depends on what kernels have left in `selector`:
+
+    - `"while"`: the one body, for as long as it is not 0;
+    - `"if"`: the first if it is not 0, and else the second, if there is one;
+    - `"switch"`: the one of that number, if there is one.
+
+    Once the lowest bit of `signal` is set, the selector counts as 0.
+  }];
+  let arguments = (ins
+    Raddle_ConditionalKind:$kind,
+    MemRefRankOf<[I32], [0]>:$selector, MemRefRankOf<[I64], [0]>:$signal);
+  let regions = (region VariadicRegion<SizedRegion<1>>:$bodies);
+  let assemblyFormat = [{
+    $kind $selector `,` $signal attr-dict `:` type(operands) $bodies
+  }];
+  let hasVerifier = 1;
+}
+
+def Raddle_OpenOp : Raddle_Op<"open"> {
+  let summary = "Begins a conditional whose bodies are inline";
+  let description = [{
+    What a `raddle.conditional` becomes when regions give way to branches. Each
+    body follows, up to a `raddle.end_body`.
+  }];
+  let arguments = (ins
+    Raddle_ConditionalKind:$kind, I64Attr:$num_bodies,
+    MemRefRankOf<[I32], [0]>:$selector, MemRefRankOf<[I64], [0]>:$signal);
+  let assemblyFormat = [{
+    $kind `(` $num_bodies `)` $selector `,` $signal attr-dict `:` type(operands)
+  }];
+}
+
+def Raddle_EndBodyOp : Raddle_Op<"end_body"> {
+  let summary = "Ends a body of the innermost `raddle.open`";
+  let assemblyFormat = "attr-dict";
+}
+
+def Raddle_ExternalCallOp : Raddle_Op<"external_call", [
+    AttrSizedOperandSegments]> {
+  let summary = "On the host: calls a C function that the runtime was given";
+  let description = [{
+    What becomes of a call to a function that is marked `raddle.external`. On
+    tensors it has results, whose dynamic extents are the last of its inputs.
+    On dense buffers it writes its outputs instead. Its effects are unknown, so
+    it runs as often as the program says, and on the host.
+
+    ```mlir
+    %r = raddle.external_call "sort"(%x, %n : tensor<?xf32>, index)
+        -> tensor<?xf32>
+    ```
+  }];
+  let arguments = (ins
+    StrAttr:$callee, Variadic<AnyType>:$inputs, Variadic<AnyMemRef>:$outputs);
+  let results = (outs Variadic<AnyRankedTensor>:$results);
+  let assemblyFormat = [{
+    $callee `(` ($inputs^ `:` type($inputs))? `)`
+    (`outs` `(` $outputs^ `:` type($outputs) `)`)? attr-dict
+    (`->` type($results)^)?
+  }];
 }
 
 def Raddle_MultiprocessorsOp : Raddle_Op<"multiprocessors", [Pure]> {

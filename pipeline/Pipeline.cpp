@@ -91,6 +91,8 @@ void raddle::addStage(OpPassManager &pm, Stage stage,
     pm.addPass(createOffloadScalarCodePass());
     // For the copies that are now in kernels.
     pm.addPass(createLowerCopiesPass());
+    if (!options.hostControl)
+      pm.addPass(createBoundExtentsPass());
     pm.addPass(options.trial ? createScheduleFusionsPass(*options.trial)
                              : createScheduleFusionsPass(
                                    ScheduleFusionsPassOptions{options.tuning}));
@@ -105,6 +107,10 @@ void raddle::addStage(OpPassManager &pm, Stage stage,
     pm.addPass(createDistributeForallsPass());
     pm.addPass(createInvertDivisorsPass());
     pm.addPass(createOutlineKernelsPass());
+    if (!options.hostControl) {
+      pm.addPass(createKeepOnDevicePass());
+      pm.addPass(createOverlapLaunchesPass());
+    }
     pm.addPass(createPlanMemoryPass());
     return;
   case Stage::Target:

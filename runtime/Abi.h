@@ -77,6 +77,8 @@ struct Frame {
   /// Where `read` leaves its values: `kReadSlots` words.
   const uint64_t *slots;
   uint64_t multiprocessors;
+  /// The device address of a word that kernels add their `copyBytes` to, or 0.
+  uint64_t copyCounter;
 };
 
 using EntryCode = void (*)(Frame *);
@@ -89,10 +91,20 @@ inline constexpr int64_t kMaxExtent = int64_t(1) << 48;
 
 inline constexpr uint64_t kReadSlots = 256;
 
-/// The words of a launch are the grid, the block, the dynamic shared bytes and
-/// the number of tensor maps; then one for each other parameter; and then the
-/// tensor maps, which are the kernel's last parameters.
-inline constexpr uint64_t kLaunchHeaderWords = 8;
+/// The words of a launch are the grid, the block, the dynamic shared bytes, the
+/// number of tensor maps and the flags; then one for each other parameter; and
+/// then the tensor maps, which are the kernel's last parameters.
+inline constexpr uint64_t kLaunchMapsWord = 7, kLaunchFlagsWord = 8,
+                          kLaunchHeaderWords = 9;
+
+/// The kernel's blocks wait for each other. It gets no more than can be
+/// resident, and must do its work with any number.
+inline constexpr uint64_t kCooperative = 1;
+/// The kernel begins with `griddepcontrol.wait`, so it may be launched early.
+inline constexpr uint64_t kOverlapping = 2;
+
+/// The kinds of `raddle.conditional`.
+enum Conditional : uint8_t { kWhile, kIf, kSwitch };
 
 /// A `raddle.tensor_map`, which the runtime encodes. Sizes count elements.
 struct TensorMap {
@@ -116,6 +128,13 @@ inline constexpr char kLaunch[] = "raddle_launch";
 inline constexpr char kCopy[] = "raddle_copy";
 /// (bytes): the next launch does nothing but copy.
 inline constexpr char kCountCopy[] = "raddle_count_copy";
+/// (address, bytes): sets them to 0.
+inline constexpr char kClear[] = "raddle_clear";
+/// (Conditional, bodies, selector, signal): the launches and copies that follow
+/// are its bodies, each up to a `kEndBody`. No other service may come between.
+inline constexpr char kOpen[] = "raddle_open";
+/// ()
+inline constexpr char kEndBody[] = "raddle_end_body";
 /// (slot, from, bytes): the slot is filled by the time of the next wait.
 inline constexpr char kRead[] = "raddle_read";
 /// ()

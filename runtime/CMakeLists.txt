@@ -7,10 +7,12 @@ add_library(obj.RaddleRuntime OBJECT
   Device.cpp
   Driver.cpp
   Error.cpp
+  Graphs.cpp
   Imports.cpp
   Mailbox.cpp
   Pool.cpp
   Program.cpp
+  Submit.cpp
   Values.cpp)
 target_link_libraries(obj.RaddleRuntime PRIVATE CUDA::headers)
 set_target_properties(obj.RaddleRuntime PROPERTIES

@@ -31,17 +31,26 @@ static RaddleValue unpack(const RaddleType &type, const uint64_t *words) {
   return value;
 }
 
+/// Lends its room to the thread's next call.
+static thread_local Batch spareBatch;
+
 Call::Call(Program &program, size_t entry, std::span<const RaddleValue> inputs,
            std::span<RaddleValue> outputs, Stream stream,
            const RaddleAllocator *allocator)
     : Frame(), program(program), device(*program.device), entryIndex(entry),
       entry(program.artifact->description->entries[entry]), inputs(inputs),
-      outputs(outputs), stream(stream), memory(device.pool, allocator, stream) {
+      outputs(outputs), stream(stream), memory(device.pool, allocator, stream),
+      batch(std::move(spareBatch)) {
   constants = program.constants.data();
   multiprocessors = device.multiprocessors;
 }
 
-Call::~Call() { device.postOffice.putBack(mailboxes); }
+Call::~Call() {
+  program.keep(memory.finish());
+  device.postOffice.putBack(mailboxes);
+  batch.clear();
+  spareBatch = std::move(batch);
+}
 
 bool Call::record(Error newError) {
   if (!error)
@@ -49,16 +58,25 @@ bool Call::record(Error newError) {
   return !error;
 }
 
-Error Call::run(bool waitAtEnd) {
-  if (openMailbox() && packArguments()) {
+Error Call::run(bool waitAtEnd, bool isCounted) {
+  if ((!waitAtEnd || !refuseCapture()) && openMailbox() && packArguments()) {
+    Tally &tally = mailboxes.back().page->tally = {};
+    if (waitAtEnd && isCounted) {
+      tallyAddress = status + offsetof(Mailbox::Page, tally);
+      copyCounter = tallyAddress + offsetof(Tally, copyBytes);
+    }
     program.variant->code[entryIndex](this);
-    if (!error && unpackResults() && waitAtEnd && busy)
+    if (!error && unpackResults() && submit() && waitAtEnd && busy)
       wait();
+    statistics.launches += tally.launches;
+    statistics.copyBytes += tally.copyBytes;
   }
 
   if (!error) {
     publishResults();
-  } else if (busy) {
+  } else if (busy && !stream.isCaptured()) {
+    if (!batch.openBodies)
+      submit();
     // Nothing of a failed call may run on. A kernel may turn out to have failed
     // first, which is then the cause.
     ++statistics.hostSyncs;
@@ -78,7 +96,7 @@ bool Call::openMailbox() {
   slots = mailboxes.back().page->slots;
   bool earlierCallFailed = std::ranges::any_of(
       mailboxes, [](const Mailbox &mailbox) { return mailbox.page->status; });
-  return !earlierCallFailed || wait();
+  return !earlierCallFailed || stream.isCaptured() || wait();
 }
 
 bool Call::packArguments() {
@@ -182,45 +200,25 @@ uint64_t Call::allocate(uint64_t elementBytes, uint64_t rank,
              : 0;
 }
 
+/// Whoever gets the memory next must find its last use already queued.
 uint64_t Call::free(uint64_t address) {
+  if (!submit())
+    return false;
   std::erase(lent, address);
   memory.free(address);
   return true;
 }
 
-uint64_t Call::launch(uint64_t kernel, uint64_t *words) {
-  // Once a check is seen to have failed, nothing more is queued.
-  Mailbox &mailbox = mailboxes.back();
-  if (mailbox.page->status)
-    return wait();
-  busy = true;
-  mailbox.armed |= program.variant->kernels[kernel].hasChecks != 0;
-  if (!record(program.launch(kernel, words, stream)))
-    return false;
-  uint64_t threads =
-      words[0] * words[1] * words[2] * words[3] * words[4] * words[5];
-  statistics.threads = std::max(statistics.threads, threads);
-  ++statistics.launches;
-  return true;
-}
-
-uint64_t Call::copy(uint64_t to, uint64_t from, uint64_t bytes) {
-  if (!bytes || to == from)
-    return true;
-  busy = true;
-  statistics.copyBytes += bytes;
-  const Driver &driver = device.driver;
-  return record(
-      driver.check(driver.cuMemcpyDtoDAsync(to, from, bytes, stream.handle),
-                   "copy ", bytes, " bytes on the device"));
-}
-
-uint64_t Call::countCopy(uint64_t bytes) {
-  statistics.copyBytes += bytes;
-  return true;
+bool Call::refuseCapture() {
+  return stream.isCaptured() &&
+         !record(invalidArgument(
+             "the stream is being captured, and this call of @", entry.name,
+             " must wait for the device; `raddle explain` names the causes"));
 }
 
 uint64_t Call::read(uint64_t slot, uint64_t from, uint64_t bytes) {
+  if (refuseCapture() || !submit())
+    return false;
   busy = true;
   statistics.transferBytes += bytes;
   const Driver &driver = device.driver;
@@ -231,6 +229,8 @@ uint64_t Call::read(uint64_t slot, uint64_t from, uint64_t bytes) {
 }
 
 uint64_t Call::wait() {
+  if (refuseCapture() || !submit())
+    return false;
   busy = false;
   ++statistics.hostSyncs;
   return record(device.wait(stream, mailboxes));
@@ -266,15 +266,19 @@ static Error call(Program &program, size_t entry,
   if (Error error = checkValues(entries[entry], arguments, results))
     return error;
 
-  return program.device->withStream(options.stream, [&](Stream stream) {
-    Call call(program, entry, arguments, results, stream, options.allocator);
-    Error error = call.run(options.flags & RADDLE_CALL_WAIT);
-    if (statistics) {
-      call.statistics.size = statistics->size;
-      copyKnown(*statistics, call.statistics, statistics->size);
-    }
-    return error;
-  });
+  return program.device->withStream(
+      options.stream,
+      [&](Stream stream) {
+        Call call(program, entry, arguments, results, stream,
+                  options.allocator);
+        Error error = call.run(options.flags & RADDLE_CALL_WAIT, statistics);
+        if (statistics) {
+          call.statistics.size = statistics->size;
+          copyKnown(*statistics, call.statistics, statistics->size);
+        }
+        return error;
+      },
+      /*mayCapture=*/true);
 }
 
 RaddleError *raddleCall(RaddleProgram *program, size_t entry,

@@ -18,8 +18,9 @@ public:
        const RaddleAllocator *allocator);
   ~Call();
 
-  /// Runs the entry on values that have been checked.
-  Error run(bool waitAtEnd);
+  /// Runs the entry on values that have been checked. With `isCounted`, the
+  /// statistics take in what only the device knows, if the call waits for it.
+  Error run(bool waitAtEnd, bool isCounted);
 
   /// The services of Abi.h.
   uint64_t allocate(uint64_t elementBytes, uint64_t rank,
@@ -28,6 +29,10 @@ public:
   uint64_t launch(uint64_t kernel, uint64_t *words);
   uint64_t copy(uint64_t to, uint64_t from, uint64_t bytes);
   uint64_t countCopy(uint64_t bytes);
+  uint64_t clear(uint64_t address, uint64_t bytes);
+  uint64_t open(uint64_t kind, uint64_t bodies, uint64_t selector,
+                uint64_t signal);
+  uint64_t endBody();
   uint64_t read(uint64_t slot, uint64_t from, uint64_t bytes);
   uint64_t wait();
   uint64_t fail(uint64_t site);
@@ -37,6 +42,15 @@ public:
 private:
   /// Keeps the first error, and returns false if there is one.
   bool record(Error newError);
+
+  bool add(Command::Kind kind, std::span<const uint64_t> words,
+           uint32_t detail = 0, uint32_t bodies = 0);
+  /// Hands the batch to the driver.
+  bool submit();
+  void countGraph();
+  Error drive(size_t index);
+  Error driveConditional(size_t index);
+  bool refuseCapture();
 
   bool openMailbox();
   bool packArguments();
@@ -51,6 +65,9 @@ private:
   std::span<RaddleValue> outputs;
   Stream stream;
   CallMemory memory;
+  Batch batch;
+  /// Where the device finds the mailbox's tally, or 0 if nobody will read it.
+  uint64_t tallyAddress = 0;
   /// The last one is this call's; the others are from earlier calls.
   Mailboxes mailboxes;
   /// The arguments' words, then the results'.

@@ -8,10 +8,14 @@
 
 using namespace raddle::runtime;
 
-CallMemory::~CallMemory() {
+std::vector<CUdeviceptr> CallMemory::finish() {
   for (const Buffer &buffer : live)
     if (!buffer.givenAway)
-      release(buffer.address);
+      release(buffer.address, buffer.bytes);
+  std::vector<CUdeviceptr> kept;
+  for (auto [bytes, address] : retired)
+    kept.push_back(address);
+  return kept;
 }
 
 Error CallMemory::allocate(uint64_t bytes, CUdeviceptr &address,
@@ -23,10 +27,12 @@ Error CallMemory::allocate(uint64_t bytes, CUdeviceptr &address,
       return makeError(RADDLE_ERROR_OUT_OF_MEMORY,
                        "the caller's allocator has no ", bytes, " bytes");
     if (address % abi::kAlignment) {
-      release(address);
+      release(address, bytes);
       return invalidArgument("the caller's allocator must align to ",
                              abi::kAlignment, " bytes");
     }
+  } else if (auto block = retired.extract(bytes)) {
+    address = block.mapped();
   } else if (Error error = pool.allocate(bytes, stream, address, waits)) {
     return error;
   }
@@ -41,9 +47,11 @@ CallMemory::Buffer *CallMemory::find(CUdeviceptr address) {
   return found == live.rend() ? nullptr : &*found;
 }
 
-void CallMemory::release(CUdeviceptr address) {
+void CallMemory::release(CUdeviceptr address, uint64_t bytes) {
   if (allocator)
     allocator->free(allocator->user, toPointer(address), stream.handle);
+  else if (stream.isCaptured())
+    retired.emplace(bytes, address);
   else
     pool.free(address, stream);
 }
@@ -56,8 +64,8 @@ void CallMemory::free(CUdeviceptr address) {
       buffer == live.data() ? earlyPeakBytes : buffer[-1].peakBytes;
   peakBefore = std::max(peakBefore, buffer->peakBytes);
   liveBytes -= buffer->bytes;
+  release(address, buffer->bytes);
   live.erase(live.begin() + (buffer - live.data()));
-  release(address);
 }
 
 bool CallMemory::giveAway(CUdeviceptr address) {

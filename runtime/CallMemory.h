@@ -9,7 +9,7 @@
 
 namespace raddle::runtime {
 
-/// Frees whatever is left when the call ends, and measures the peak of the
+/// Frees whatever is left at the end of the call, and measures the peak of the
 /// temporaries.
 ///
 /// Which buffers are results is known only at the end. So each live buffer
@@ -20,7 +20,10 @@ class CallMemory {
 public:
   CallMemory(Pool &pool, const RaddleAllocator *allocator, Stream stream)
       : pool(pool), allocator(allocator), stream(stream) {}
-  ~CallMemory();
+
+  /// Frees what has not been given away. Returns the blocks of the pool that a
+  /// captured graph goes on using instead.
+  std::vector<CUdeviceptr> finish();
 
   Error allocate(uint64_t bytes, CUdeviceptr &address, uint64_t &waits);
 
@@ -42,13 +45,15 @@ private:
   };
 
   Buffer *find(CUdeviceptr address);
-  void release(CUdeviceptr address);
+  void release(CUdeviceptr address, uint64_t bytes);
 
   Pool &pool;
   const RaddleAllocator *allocator;
   Stream stream;
   /// In the order of allocation.
   std::vector<Buffer> live;
+  /// During a capture, freed blocks by their size. Only this call reuses them.
+  std::multimap<uint64_t, CUdeviceptr> retired;
   uint64_t liveBytes = 0;
   /// The peak before the first live buffer was allocated.
   uint64_t earlyPeakBytes = 0;

@@ -55,7 +55,7 @@ Device::~Device() {
   driver.cuDevicePrimaryCtxRelease(device);
 }
 
-Error Device::identify(Stream &stream) {
+Error Device::identify(Stream &stream, bool mayCapture) {
   if (!stream.handle)
     return {};
   CUstreamCaptureStatus capture = CU_STREAM_CAPTURE_STATUS_NONE;
@@ -63,9 +63,14 @@ Error Device::identify(Stream &stream) {
           driver.check(driver.cuStreamIsCapturing(stream.handle, &capture),
                        "use the stream"))
     return error;
-  if (capture != CU_STREAM_CAPTURE_STATUS_NONE)
-    return invalidArgument("the stream is being captured, and a graph would "
-                           "go on using pooled memory after it is freed");
+  if (capture != CU_STREAM_CAPTURE_STATUS_NONE) {
+    stream.id = Stream::kCaptured;
+    if (capture == CU_STREAM_CAPTURE_STATUS_INVALIDATED)
+      return invalidArgument("the stream's capture has already failed");
+    return mayCapture ? Error()
+                      : invalidArgument("the stream is being captured, and "
+                                        "only a call can be");
+  }
   unsigned long long id = 0;
   Error error =
       driver.check(driver.cuStreamGetId(stream.handle, &id), "use the stream");
@@ -86,7 +91,7 @@ Error Device::wait(Stream stream) {
   Mailboxes parked = postOffice.takeParked(stream);
   Error error = wait(stream, parked);
   postOffice.putBack(parked);
-  return error;
+  return error ? std::move(error) : postOffice.collectCapturedFailure();
 }
 
 //===----------------------------------------------------------------------===//

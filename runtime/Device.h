@@ -28,21 +28,31 @@ public:
     return error;
   }
 
-  /// Runs `body(Stream)` with the context current.
+  /// Runs `body(Stream)` with the context current. Unless `mayCapture`, a
+  /// stream that is being captured is refused.
   template <typename Body>
-  Error withStream(CUstream handle, Body body) {
+  Error withStream(CUstream handle, Body body, bool mayCapture = false) {
     return withContext([&]() -> Error {
       Stream stream{handle};
-      if (Error error = identify(stream))
+      if (Error error = identify(stream, mayCapture))
         return error;
-      return body(stream);
+      if (!stream.isCaptured())
+        return body(stream);
+      // In any other mode, an allocation would end the capture.
+      CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED;
+      driver.cuThreadExchangeStreamCaptureMode(&mode);
+      Error error = body(stream);
+      driver.cuThreadExchangeStreamCaptureMode(&mode);
+      return error;
     });
   }
+
+  CUcontext getContext() const { return context; }
 
   /// Waits for `stream`, and reports the first failure in `mailboxes`.
   Error wait(Stream stream, Mailboxes &mailboxes);
 
-  /// The same for all that are parked on `stream`.
+  /// The same for all that are parked on `stream`, or with a captured graph.
   Error wait(Stream stream);
 
   Driver driver;
@@ -53,7 +63,7 @@ public:
   int multiprocessors = 0;
 
 private:
-  Error identify(Stream &stream);
+  Error identify(Stream &stream, bool mayCapture);
 
   CUdevice device = 0;
   CUcontext context = nullptr;

@@ -30,6 +30,12 @@ Error Driver::open(const char *path) {
   Error error = check(cuInit(0), "start the CUDA driver");
   if (error)
     error->code = RADDLE_ERROR_NO_DEVICE;
+
+  constexpr int kVersionWithSwitch = 12080;
+  RADDLE_GRAPH_FUNCTIONS(RADDLE_BIND)
+  int version = 0;
+  hasGraphs = !missing && cuDriverGetVersion(&version) == CUDA_SUCCESS &&
+              version >= kVersionWithSwitch;
   return error;
 }
 

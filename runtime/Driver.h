@@ -19,13 +19,14 @@
   X(cuDeviceGetName)                                                           \
   X(cuDevicePrimaryCtxRelease)                                                 \
   X(cuDevicePrimaryCtxRetain)                                                  \
+  X(cuDriverGetVersion)                                                        \
   X(cuEventCreate)                                                             \
   X(cuEventDestroy)                                                            \
   X(cuEventRecord)                                                             \
   X(cuFuncSetAttribute)                                                        \
   X(cuGetErrorName)                                                            \
   X(cuInit)                                                                    \
-  X(cuLaunchKernel)                                                            \
+  X(cuLaunchKernelEx)                                                          \
   X(cuMemAlloc)                                                                \
   X(cuMemFree)                                                                 \
   X(cuMemFreeHost)                                                             \
@@ -34,14 +35,31 @@
   X(cuMemcpyDtoDAsync)                                                         \
   X(cuMemcpyDtoHAsync)                                                         \
   X(cuMemcpyHtoDAsync)                                                         \
+  X(cuMemsetD8Async)                                                           \
   X(cuModuleGetFunction)                                                       \
   X(cuModuleLoadDataEx)                                                        \
   X(cuModuleUnload)                                                            \
+  X(cuOccupancyMaxActiveBlocksPerMultiprocessor)                               \
   X(cuStreamGetId)                                                             \
   X(cuStreamIsCapturing)                                                       \
   X(cuStreamSynchronize)                                                       \
+  X(cuThreadExchangeStreamCaptureMode)                                         \
   X(cuTensorMapEncodeTiled)                                                    \
   X(cuStreamWaitEvent)
+
+/// Those that only a driver with `hasGraphs` is asked for.
+#define RADDLE_GRAPH_FUNCTIONS(X)                                              \
+  X(cuGraphAddNode)                                                            \
+  X(cuGraphConditionalHandleCreate)                                            \
+  X(cuGraphCreate)                                                             \
+  X(cuGraphDestroy)                                                            \
+  X(cuGraphExecDestroy)                                                        \
+  X(cuGraphExecNodeSetParams)                                                  \
+  X(cuGraphInstantiate)                                                        \
+  X(cuGraphKernelNodeSetAttribute)                                             \
+  X(cuGraphLaunch)                                                             \
+  X(cuStreamGetCaptureInfo)                                                    \
+  X(cuStreamUpdateCaptureDependencies)
 
 namespace raddle::runtime {
 
@@ -58,7 +76,11 @@ struct Driver {
 
 #define RADDLE_DECLARE(name) decltype(&::name) name = nullptr;
   RADDLE_DRIVER_FUNCTIONS(RADDLE_DECLARE)
+  RADDLE_GRAPH_FUNCTIONS(RADDLE_DECLARE)
 #undef RADDLE_DECLARE
+
+  /// Whether it has every kind of conditional node.
+  bool hasGraphs = false;
 
 private:
   Error explain(CUresult result, std::string_view step) const;

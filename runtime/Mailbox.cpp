@@ -6,16 +6,31 @@
 
 using namespace raddle::runtime;
 
+static void collect(Mailbox &mailbox, Error &first) {
+  uint32_t status = mailbox.page->status;
+  if (!status)
+    return;
+  if (!first)
+    first = makeError(RADDLE_ERROR_CHECK_FAILED,
+                      mailbox.variant->sites.items[status - 1]);
+  mailbox.page->status = 0;
+}
+
 Error raddle::runtime::collectFailure(Mailboxes &mailboxes) {
   Error error;
   for (Mailbox &mailbox : mailboxes) {
-    uint32_t status = mailbox.page->status;
-    if (status && !error)
-      error = makeError(RADDLE_ERROR_CHECK_FAILED,
-                        mailbox.variant->sites.items[status - 1]);
-    mailbox.page->status = 0;
+    collect(mailbox, error);
     mailbox.armed = false;
   }
+  return error;
+}
+
+Error PostOffice::collectCapturedFailure() {
+  Error error;
+  std::scoped_lock lock(mutex);
+  for (Mailbox &mailbox : parked)
+    if (mailbox.streamId == Stream::kCaptured)
+      collect(mailbox, error);
   return error;
 }
 

@@ -11,6 +11,7 @@
 #define RADDLE_RUNTIME_MAILBOX_H
 
 #include "runtime/Abi.h"
+#include "runtime/Batch.h"
 #include "runtime/Pool.h"
 
 #include <list>
@@ -21,6 +22,8 @@ namespace raddle::runtime {
 struct Mailbox {
   struct Page {
     volatile uint32_t status;
+    uint32_t selector;
+    Tally tally;
     uint64_t slots[abi::kReadSlots];
   };
 
@@ -55,6 +58,10 @@ public:
 
   /// Returns those that any thread parked on `stream`.
   Mailboxes takeParked(Stream stream);
+
+  /// Returns the first failure in a graph that a call was captured into. Those
+  /// mailboxes stay parked for ever, since it may be launched at any time.
+  Error collectCapturedFailure();
 
   /// Parks the armed ones and keeps the rest for reuse.
   void putBack(Mailboxes &mailboxes);

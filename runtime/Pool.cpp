@@ -13,11 +13,12 @@ Error Pool::allocate(uint64_t bytes, Stream stream, CUdeviceptr &address,
   if (reuse(bytes, stream, address))
     return {};
 
-  if (holdsTooMuch())
+  // Making room takes a wait, which would end a capture.
+  if (!stream.isCaptured() && holdsTooMuch())
     if (Error error = trim(waits))
       return error;
   CUresult result = driver.cuMemAlloc(&address, bytes);
-  if (result == CUDA_ERROR_OUT_OF_MEMORY) {
+  if (result == CUDA_ERROR_OUT_OF_MEMORY && !stream.isCaptured()) {
     if (Error error = trim(waits))
       return error;
     result = driver.cuMemAlloc(&address, bytes);

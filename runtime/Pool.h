@@ -23,6 +23,10 @@ namespace raddle::runtime {
 struct Stream {
   CUstream handle = nullptr;
   uint64_t id = 0;
+
+  /// The identity of every stream that is being captured.
+  static constexpr uint64_t kCaptured = UINT64_MAX;
+  bool isCaptured() const { return id == kCaptured; }
 };
 
 /// Every method needs the device's context to be current.

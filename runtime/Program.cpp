@@ -27,6 +27,9 @@ Program::~Program() {
   const Driver &driver = device->driver;
   (void)device->withContext([&] {
     driver.cuCtxSynchronize();
+    graphs.clear();
+    for (CUdeviceptr address : kept)
+      device->pool.free(address, Stream());
     for (CUmodule module : modules)
       driver.cuModuleUnload(module);
     for (CUdeviceptr address : constants)
@@ -122,7 +125,7 @@ Error Program::allowSharedMemory(uint64_t kernel, uint64_t bytes) {
   if (bytes <= function.sharedLimit)
     return {};
   // The limit must never drop, whatever the order of racing threads.
-  std::scoped_lock lock(sharedLimitMutex);
+  std::scoped_lock lock(mutex);
   if (bytes <= function.sharedLimit)
     return {};
   const Driver &driver = device->driver;
@@ -165,35 +168,92 @@ static Error encode(const Driver &driver, const abi::TensorMap &map,
       "encode a tensor map");
 }
 
-Error Program::launch(uint64_t kernel, uint64_t *words, Stream stream) {
-  const abi::Kernel &info = variant->kernels[kernel];
+Error Program::fit(uint64_t kernel, uint64_t *words) {
+  const char *name = variant->kernels[kernel].name;
   uint64_t largest = *std::max_element(words, words + abi::kLaunchHeaderWords);
   if (largest > INT_MAX)
-    return invalidArgument("cannot launch kernel ", info.name, ": the size ",
+    return invalidArgument("cannot launch kernel ", name, ": the size ",
                            largest, " is more than a launch can take");
   uint64_t sharedBytes = words[6];
-  if (Error error = allowSharedMemory(kernel, sharedBytes))
+  Error error = allowSharedMemory(kernel, sharedBytes);
+  if (error || !(words[abi::kLaunchFlagsWord] & abi::kCooperative))
     return error;
 
-  const Driver &driver = device->driver;
+  Function &function = functions[kernel];
+  if (!function.residentBlocks) {
+    const Driver &driver = device->driver;
+    int blocks = 0;
+    error = driver.check(driver.cuOccupancyMaxActiveBlocksPerMultiprocessor(
+                             &blocks, function.handle, words[3], sharedBytes),
+                         "find the occupancy of kernel ", name);
+    function.residentBlocks = uint64_t(blocks) * device->multiprocessors;
+  }
+  words[0] = std::min<uint64_t>(words[0], function.residentBlocks);
+  return error;
+}
+
+Error Program::describe(uint64_t kernel, std::span<const uint64_t> words,
+                        CUDA_KERNEL_NODE_PARAMS_v3 &node) {
   thread_local std::vector<void *> parameters;
   thread_local std::vector<CUtensorMap> maps;
-  maps.resize(words[7]);
-  parameters.clear();
-  uint64_t *next = words + abi::kLaunchHeaderWords;
-  while (parameters.size() < info.numParameters - maps.size())
-    parameters.push_back(next++);
+  maps.resize(words[abi::kLaunchMapsWord]);
+  parameters.resize(variant->kernels[kernel].numParameters - maps.size());
+  // The driver only reads them.
+  auto *next = const_cast<uint64_t *>(words.data()) + abi::kLaunchHeaderWords;
+  for (void *&parameter : parameters)
+    parameter = next++;
   const auto *map = reinterpret_cast<const abi::TensorMap *>(next);
   for (CUtensorMap &encoded : maps) {
-    if (Error error = encode(driver, *map++, encoded))
+    if (Error error = encode(device->driver, *map++, encoded))
       return error;
     parameters.push_back(&encoded);
   }
+  auto size = [&](size_t index) { return unsigned(words[index]); };
+  node = {functions[kernel].handle,
+          size(0),
+          size(1),
+          size(2),
+          size(3),
+          size(4),
+          size(5),
+          size(6),
+          parameters.data(),
+          nullptr,
+          nullptr,
+          nullptr};
+  return {};
+}
+
+Error Program::launch(uint64_t kernel, std::span<const uint64_t> words,
+                      bool overlaps, Stream stream) {
+  CUDA_KERNEL_NODE_PARAMS_v3 node = {};
+  if (Error error = describe(kernel, words, node))
+    return error;
+  bool isCooperative = words[abi::kLaunchFlagsWord] & abi::kCooperative;
+  CUlaunchAttribute attribute = {};
+  if (isCooperative) {
+    attribute.id = CU_LAUNCH_ATTRIBUTE_COOPERATIVE;
+    attribute.value.cooperative = 1;
+  } else {
+    attribute.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
+    attribute.value.programmaticStreamSerializationAllowed = 1;
+  }
+  CUlaunchConfig config = {node.gridDimX,       node.gridDimY,
+                           node.gridDimZ,       node.blockDimX,
+                           node.blockDimY,      node.blockDimZ,
+                           node.sharedMemBytes, stream.handle,
+                           &attribute,          isCooperative || overlaps};
+  const Driver &driver = device->driver;
   return driver.check(
-      driver.cuLaunchKernel(functions[kernel].handle, words[0], words[1],
-                            words[2], words[3], words[4], words[5], sharedBytes,
-                            stream.handle, parameters.data(), nullptr),
-      "launch kernel ", info.name);
+      driver.cuLaunchKernelEx(&config, node.func, node.kernelParams, nullptr),
+      "launch kernel ", variant->kernels[kernel].name);
+}
+
+void Program::keep(std::span<const CUdeviceptr> blocks) {
+  if (blocks.empty())
+    return;
+  std::scoped_lock lock(mutex);
+  kept.insert(kept.end(), blocks.begin(), blocks.end());
 }
 
 //===----------------------------------------------------------------------===//

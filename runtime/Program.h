@@ -5,6 +5,7 @@
 
 #include "runtime/Artifact.h"
 #include "runtime/Device.h"
+#include "runtime/Graphs.h"
 
 #include <atomic>
 #include <vector>
@@ -19,9 +20,21 @@ public:
 
   Error load(uint32_t flags);
 
-  /// Queues a kernel. `words` are as abi::service::kLaunch gives them.
-  Error launch(uint64_t kernel, uint64_t *words, Stream stream);
+  // `words` are as abi::service::kLaunch gives them.
 
+  /// Checks a launch, and cuts a cooperative one down to the blocks that can be
+  /// resident.
+  Error fit(uint64_t kernel, uint64_t *words);
+  /// The parameters that `node` points to last until this thread's next launch.
+  Error describe(uint64_t kernel, std::span<const uint64_t> words,
+                 CUDA_KERNEL_NODE_PARAMS_v3 &node);
+  Error launch(uint64_t kernel, std::span<const uint64_t> words, bool overlaps,
+               Stream stream);
+
+  /// Holds blocks of the pool until the program is released.
+  void keep(std::span<const CUdeviceptr> blocks);
+
+  Graphs graphs{*this};
   std::shared_ptr<Device> device;
   std::shared_ptr<Artifact> artifact;
   /// Keeps the artifact alive.
@@ -33,6 +46,8 @@ private:
     CUfunction handle = nullptr;
     /// The dynamic shared memory that it may be launched with.
     std::atomic<uint64_t> sharedLimit = 48 << 10;
+    /// For a cooperative kernel, whose blocks are always of one size.
+    std::atomic<uint64_t> residentBlocks = 0;
   };
 
   Error chooseVariant();
@@ -43,7 +58,8 @@ private:
 
   std::vector<CUmodule> modules;
   std::vector<Function> functions;
-  std::mutex sharedLimitMutex;
+  std::vector<CUdeviceptr> kept;
+  std::mutex mutex;
 };
 
 } // namespace raddle::runtime

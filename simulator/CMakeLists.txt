@@ -4,6 +4,7 @@ add_library(raddle_sim SHARED
   driver/Allocations.cpp
   driver/Device.cpp
   driver/Errors.cpp
+  driver/Graphs.cpp
   driver/Launches.cpp
   driver/Modules.cpp
   driver/Streams.cpp

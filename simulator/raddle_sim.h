@@ -5,7 +5,8 @@
 // from here: `decltype(&raddleSimReadCounters)`.
 //
 // Every setting starts from an environment variable, named below, so that a
-// program that knows only the driver API can be steered too.
+// program that knows only the driver API can be steered too. What sets
+// something, or reads the counters, first runs all the work that is queued.
 //
 //===----------------------------------------------------------------------===//
 
@@ -55,8 +56,17 @@ void raddleSimSetSeed(uint64_t seed);
 /// checked. RADDLE_SIM_CHECKS; the default is 1.
 void raddleSimSetChecks(int enabled);
 
+/// Poses as an older driver, such as 12000, which has no conditional nodes.
+/// RADDLE_SIM_DRIVER; the default is the version of cuda.h.
+void raddleSimSetDriverVersion(int version);
+
 void raddleSimResetCounters(void);
 void raddleSimReadCounters(RaddleSimCounters *counters);
+
+/// How many calls of the driver there have been since the process began, and
+/// the time that the host spent in them. Their own runs of kernels are
+/// included.
+void raddleSimReadDriverUse(uint64_t *calls, uint64_t *nanoseconds);
 
 /// Why the last kernel faulted, or why the last launch or module was refused:
 /// one line, or "" if nothing has gone wrong. The line is also written to

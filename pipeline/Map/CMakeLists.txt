@@ -1,13 +1,22 @@
 raddle_add_passes(Map)
 raddle_add_library(RaddleMap
   Accesses.cpp
+  Conditionals.cpp
+  DeviceState.cpp
+  DeviceValues.cpp
   DistributeForalls.cpp
   ElectLeaders.cpp
+  HostBuffers.cpp
   InvertDivisors.cpp
+  KeepOnDevice.cpp
   OutlineKernels.cpp
+  Outlook.cpp
+  OverlapLaunches.cpp
+  PersistentKernel.cpp
   PlaceBarriers.cpp
   PlaceTemporaries.cpp
   PlanMemory.cpp
+  SettleBuffers.cpp
   StopFailedLoops.cpp
   Temporaries.cpp
   LINK RaddleAnalysis RaddleDialect RaddleSimplify)

@@ -96,6 +96,34 @@ def OutlineKernelsPass : Pass<"raddle-outline-kernels", "::mlir::ModuleOp"> {
     "::mlir::gpu::GPUDialect"];
 }
 
+def KeepOnDevicePass : Pass<"raddle-keep-on-device", "::mlir::ModuleOp"> {
+  let summary = "Moves to the device what the host would wait for";
+  let description = [{
+    A kernel computes for itself the scalars that the host would have loaded for
+    it. A loop or a branch that depends on such values, and a loop of short
+    launches, becomes one persistent kernel if all its kernels are light, and
+    else a `raddle.conditional`. Its buffers are allocated ahead, for their
+    bounds. Each `memref.load` that is left on the host says why in
+    `raddle.wait`.
+  }];
+  let dependentDialects = [
+    "::mlir::arith::ArithDialect", "::mlir::cf::ControlFlowDialect",
+    "::mlir::gpu::GPUDialect", "::mlir::LLVM::LLVMDialect",
+    "::mlir::memref::MemRefDialect", "::mlir::NVVM::NVVMDialect",
+    "::mlir::scf::SCFDialect", "::mlir::vector::VectorDialect",
+    "::raddle::RaddleDialect"];
+}
+
+def OverlapLaunchesPass : Pass<"raddle-overlap-launches", "::mlir::ModuleOp"> {
+  let summary = "Lets a short kernel start while the one before it ends";
+  let description = [{
+    On sm_90, a launch of at most one wave of blocks that may follow another is
+    marked `raddle.overlapping`. Its kernel begins with `griddepcontrol.wait`,
+    and then lets the next one start.
+  }];
+  let dependentDialects = ["::mlir::NVVM::NVVMDialect"];
+}
+
 def PlanMemoryPass : Pass<"raddle-plan-memory", "::mlir::ModuleOp"> {
   let summary = "Put the temporaries of the host in one arena";
   let description = [{

@@ -5,6 +5,7 @@ raddle_add_library(RaddleSchedule
   AttentionGrid.cpp
   AttentionKernel.cpp
   BlockProduct.cpp
+  BoundExtents.cpp
   Buffer.cpp
   Candidates.cpp
   ElementEmitter.cpp

@@ -21,6 +21,16 @@ def AssignMappingPass : Pass<"raddle-assign-mapping", "::mlir::ModuleOp"> {
     "::mlir::gpu::GPUDialect"];
 }
 
+def BoundExtentsPass : Pass<"raddle-bound-extents"> {
+  let summary = "Make the bounds of sizes that the device computes explicit";
+  let description = [{
+    After `cf.assert(%n <= %m)`, under such a condition, or after the checks of
+    a slice of `%n` out of `%m` elements, `%n` becomes `min(%n, %m)`. Buffers
+    and grids can then be made for `%m` without a wait for `%n`.
+  }];
+  let dependentDialects = ["::mlir::arith::ArithDialect"];
+}
+
 def LowerCopiesPass : Pass<"raddle-lower-copies"> {
   let summary = "Turn copies into fusions";
   let description = [{

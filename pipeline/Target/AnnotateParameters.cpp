@@ -20,6 +20,7 @@
 #include "mlir/Dialect/NVGPU/IR/NVGPUDialect.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
 #include "pipeline/Analysis/Arena.h"
+#include "pipeline/Analysis/Launches.h"
 #include "pipeline/Target/Buffers.h"
 #include "pipeline/Target/Passes.h"
 #include "pipeline/Target/Support.h"
@@ -152,6 +153,9 @@ static void annotate(gpu::GPUFuncOp kernel,
     for (gpu::LaunchFuncOp launch : launches) {
       Origin origin = origins.find(launch.getKernelOperand(index));
       aligned &= origin.aligned;
+      // The kernel before may still be writing when this one starts.
+      unwritten &=
+          origin.neverWritten || !launch->hasAttr(kOverlappingAttrName);
       if (!origin.neverWritten)
         for (unsigned other : written)
           unwritten &=

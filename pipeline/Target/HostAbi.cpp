@@ -11,6 +11,7 @@
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/IR/TypeUtilities.h"
+#include "pipeline/Analysis/Launches.h"
 #include "pipeline/Target/Abi.h"
 #include "pipeline/Target/Buffers.h"
 #include "pipeline/Target/Support.h"
@@ -275,6 +276,9 @@ void HostLowering::lowerLaunch(gpu::LaunchFuncOp launch) {
   }
 
   words.push_back(word(kernel.tensorMaps.size()));
+  words.push_back(
+      word((launch->hasAttr(kCooperativeAttrName) ? abi::kCooperative : 0) |
+           (launch->hasAttr(kOverlappingAttrName) ? abi::kOverlapping : 0)));
 
   SmallVector<Value> fields;
   for (Value operand : launch.getKernelOperands())
@@ -316,7 +320,7 @@ void HostLowering::lowerReturn(func::ReturnOp ret) {
 void HostLowering::prepare(Operation *op) {
   if (queuedLoads.empty())
     return;
-  if (op->hasTrait<OpTrait::IsTerminator>() ||
+  if (op->hasTrait<OpTrait::IsTerminator>() || isa<OpenOp>(op) ||
       llvm::any_of(op->getOperands(), [&](Value operand) {
         return queuedLoads.contains(operand.getDefiningOp());
       }))
@@ -328,9 +332,8 @@ LogicalResult HostLowering::lower(Operation *op) {
     checks.emplace_back(check, addSite(check.getMsg()));
     return success();
   }
-  if (!touchesMemRef(op) &&
-      !isa<gpu::LaunchFuncOp, CountCopyOp, MultiprocessorsOp, func::ReturnOp>(
-          op))
+  if (!touchesMemRef(op) && !isa<gpu::LaunchFuncOp, CountCopyOp, EndBodyOp,
+                                 MultiprocessorsOp, func::ReturnOp>(op))
     return success();
 
   LogicalResult result = success();
@@ -338,13 +341,36 @@ LogicalResult HostLowering::lower(Operation *op) {
       .Case<memref::AllocOp, memref::AllocaOp>(
           [&](auto op) { result = lowerAlloc(op, op.getDynamicSizes()); })
       .Case([&](memref::DeallocOp op) {
-        call(service::kFree, get(op.getMemref()).base, i64);
+        callOrReturn(service::kFree, get(op.getMemref()).base, i64);
       })
       .Case([&](memref::GetGlobalOp op) { result = lowerConstant(op); })
       .Case([&](memref::CopyOp op) { lowerCopy(op); })
       .Case([&](CountCopyOp op) {
         call(service::kCountCopy, op.getBytes(), i64);
       })
+      .Case([&](CopyCounterOp op) {
+        defineDense(op, loadFromFrame(offsetof(abi::Frame, copyCounter)), {});
+      })
+      .Case([&](gpu::MemsetOp op) {
+        if (op.getDst().getType().getRank() != 0 ||
+            !isZeroInteger(op.getValue()))
+          result = refuse(op, "but to clear one integer");
+        else
+          callOrReturn(service::kClear,
+                       {getAddress(op.getDst()),
+                        word(getStorageBytes(op.getValue().getType()))},
+                       i64);
+      })
+      .Case([&](OpenOp op) {
+        abi::Conditional kind = op.getKind() == "while" ? abi::kWhile
+                                : op.getKind() == "if"  ? abi::kIf
+                                                        : abi::kSwitch;
+        callOrReturn(service::kOpen,
+                     {word(kind), word(op.getNumBodies()),
+                      getAddress(op.getSelector()), getAddress(op.getSignal())},
+                     i64);
+      })
+      .Case([&](EndBodyOp) { callOrReturn(service::kEndBody, {}, i64); })
       .Case([&](MultiprocessorsOp op) {
         op.replaceAllUsesWith(loadWord(
             frame, offsetof(abi::Frame, multiprocessors) / sizeof(uint64_t),

@@ -6,6 +6,7 @@
 //
 //===----------------------------------------------------------------------===//
 
+#include "dialects/Raddle.h"
 #include "mlir/Conversion/SCFToControlFlow/SCFToControlFlow.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
@@ -66,7 +67,22 @@ struct LowerControlFlow
 };
 } // namespace
 
+/// The host goes through the bodies one after another.
+static void inlineBodies(ConditionalOp conditional) {
+  ImplicitLocOpBuilder builder(conditional.getLoc(), conditional);
+  OpenOp::create(builder, conditional.getKind(), conditional.getNumRegions(),
+                 conditional.getSelector(), conditional.getSignal());
+  for (Region &body : conditional.getBodies()) {
+    body.front().getTerminator()->erase();
+    conditional->getBlock()->getOperations().splice(
+        conditional->getIterator(), body.front().getOperations());
+    EndBodyOp::create(builder);
+  }
+  conditional.erase();
+}
+
 void LowerControlFlow::runOnOperation() {
+  getOperation()->walk(inlineBodies);
   SmallVector<Operation *> ops;
   getOperation()->walk<WalkOrder::PreOrder, ReverseIterator>(
       [&](Operation *op) {

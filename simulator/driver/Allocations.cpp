@@ -2,6 +2,7 @@
 
 #include "simulator/Support.h"
 #include "simulator/driver/Device.h"
+#include "simulator/driver/Streams.h"
 #include "simulator/machine/Memory.h"
 
 #include <cuda.h>
@@ -10,7 +11,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
-#include <functional>
+#include <vector>
 
 using namespace raddle::sim;
 
@@ -30,12 +31,16 @@ static void release(Device &device, uint64_t address, Kind kind) {
 CUresult cuMemAlloc(CUdeviceptr *address, size_t bytes) {
   return inContext([&](Device &device) {
     require(bytes, "cannot allocate 0 bytes");
+    refuseUnsafeCall("cuMemAlloc");
     output(address) = device.allocate(Kind::Device, bytes).base;
   });
 }
 
+/// As on a GPU, this waits for all that is queued.
 CUresult cuMemFree(CUdeviceptr address) {
   return inContext([&](Device &device) {
+    refuseUnsafeCall("cuMemFree");
+    finishAll(device);
     if (address)
       release(device, address, Kind::Device);
   });
@@ -43,16 +48,18 @@ CUresult cuMemFree(CUdeviceptr address) {
 
 CUresult cuMemAllocAsync(CUdeviceptr *address, size_t bytes, CUstream stream) {
   return inContext([&](Device &device) {
-    checkStream(stream);
+    refuseCapture(stream, "an allocation, in the simulator,");
     output(address) = bytes ? device.allocate(Kind::Device, bytes).base : 0;
   });
 }
 
 CUresult cuMemFreeAsync(CUdeviceptr address, CUstream stream) {
   return inContext([&](Device &device) {
-    checkStream(stream);
+    refuseCapture(stream, "freeing, in the simulator,");
     if (address)
-      release(device, address, Kind::Device);
+      enqueue(device, stream, {[address](Device &device) {
+                release(device, address, Kind::Device);
+              }});
   });
 }
 
@@ -65,6 +72,7 @@ CUresult cuMemGetInfo(size_t *free, size_t *total) {
 
 CUresult cuMemHostAlloc(void **host, size_t bytes, unsigned) {
   return inContext([&](Device &device) {
+    refuseUnsafeCall("cuMemHostAlloc");
     output(host) = bytes ? device.allocate(Kind::Host, bytes).data : nullptr;
   });
 }
@@ -75,6 +83,8 @@ CUresult cuMemAllocHost(void **host, size_t bytes) {
 
 CUresult cuMemFreeHost(void *host) {
   return inContext([&](Device &device) {
+    refuseUnsafeCall("cuMemFreeHost");
+    finishAll(device);
     if (host)
       release(device, addressOf(host), Kind::Host);
   });
@@ -97,17 +107,23 @@ struct Span {
 };
 } // namespace
 
-/// Checks a range of device addresses, and adds it to the footprint.
+/// Checks a range of device addresses.
 static Span deviceSpan(Device &device, uint64_t address, size_t bytes) {
   Allocation *allocation = device.memory.find(address);
   require(allocation && bytes <= allocation->base + allocation->size - address,
           "out of bounds: a copy or memset of ", bytes, " bytes at ",
           device.memory.locate(address));
-  const bool onDevice = allocation->kind != Kind::Host;
-  if (onDevice)
+  return {allocation->data + (address - allocation->base),
+          allocation->kind != Kind::Host};
+}
+
+/// The same, for work that runs: it adds the range to the footprint.
+static Span touch(Device &device, uint64_t address, size_t bytes) {
+  const Span span = deviceSpan(device, address, bytes);
+  if (span.onDevice)
     device.tally.sectors +=
         ceilDiv(address + bytes, kSectorBytes) - address / kSectorBytes;
-  return {allocation->data + (address - allocation->base), onDevice};
+  return span;
 }
 
 static Span hostSpan(Device &device, const void *host) {
@@ -118,8 +134,6 @@ static Span hostSpan(Device &device, const void *host) {
 }
 
 static void copy(Device &device, Span to, Span from, size_t bytes) {
-  require(to.data + bytes <= from.data || from.data + bytes <= to.data,
-          "the two ends of a copy overlap");
   std::memcpy(to.data, from.data, bytes);
   if (to.onDevice && from.onDevice)
     device.counters.copyBytes += bytes;
@@ -127,41 +141,90 @@ static void copy(Device &device, Span to, Span from, size_t bytes) {
     device.counters.transferBytes += bytes;
 }
 
-static CUresult enqueue(CUstream stream, size_t bytes,
-                        const std::function<void(Device &)> &work) {
+Work raddle::sim::makeCopy(Device &device, CUdeviceptr to, CUdeviceptr from,
+                           size_t bytes) {
+  deviceSpan(device, to, bytes);
+  deviceSpan(device, from, bytes);
+  require(to + bytes <= from || from + bytes <= to,
+          "the two ends of a copy overlap");
+  return {[=](Device &device) {
+            copy(device, touch(device, to, bytes), touch(device, from, bytes),
+                 bytes);
+          },
+          CU_GRAPH_NODE_TYPE_MEMCPY};
+}
+
+Work raddle::sim::makeMemset(Device &device, CUdeviceptr to, uint32_t value,
+                             unsigned elementBytes, size_t count) {
+  require(to % elementBytes == 0 && count <= SIZE_MAX / elementBytes,
+          "a memset is misaligned, or too long");
+  deviceSpan(device, to, count * elementBytes);
+  return {[=](Device &device) {
+            std::byte *data = touch(device, to, count * elementBytes).data;
+            for (size_t index = 0; index < count; ++index)
+              std::memcpy(data + index * elementBytes, &value, elementBytes);
+          },
+          CU_GRAPH_NODE_TYPE_MEMSET};
+}
+
+/// Queues what `make` returns, unless there is nothing to do.
+template <typename Make>
+static CUresult submit(CUstream stream, size_t count, Make make) {
   return inContext([&](Device &device) {
     checkStream(stream);
-    if (bytes)
-      work(device);
+    if (count)
+      enqueue(device, stream, make(device));
   });
 }
 
-static CUresult thenWait(CUresult result) {
-  return result == CUDA_SUCCESS ? cuCtxSynchronize() : result;
+static CUresult thenWait(CUresult result, CUstream stream = nullptr) {
+  return result == CUDA_SUCCESS ? cuStreamSynchronize(stream) : result;
 }
 
+/// Pageable memory is read at once, and pinned memory when the copy runs.
 CUresult cuMemcpyHtoDAsync(CUdeviceptr to, const void *from, size_t bytes,
                            CUstream stream) {
-  return enqueue(stream, bytes, [&](Device &device) {
-    copy(device, deviceSpan(device, to, bytes), hostSpan(device, from), bytes);
+  return submit(stream, bytes, [&](Device &device) -> Work {
+    const std::byte *data = hostSpan(device, from).data;
+    if (device.memory.find(addressOf(from)))
+      return makeCopy(device, to, addressOf(from), bytes);
+    deviceSpan(device, to, bytes);
+    return {[=, staged = std::vector(data, data + bytes)](Device &device) {
+              copy(device, touch(device, to, bytes),
+                   hostSpan(device, staged.data()), bytes);
+            },
+            CU_GRAPH_NODE_TYPE_MEMCPY};
   });
 }
 
+/// Says whether `to` is pinned.
+static CUresult copyToHost(void *to, CUdeviceptr from, size_t bytes,
+                           CUstream stream, bool &isPinned) {
+  return submit(stream, bytes, [&](Device &device) -> Work {
+    const Span target = hostSpan(device, to);
+    isPinned = device.memory.find(addressOf(to));
+    if (isPinned)
+      return makeCopy(device, addressOf(to), from, bytes);
+    deviceSpan(device, from, bytes);
+    return {[=](Device &device) {
+              copy(device, target, touch(device, from, bytes), bytes);
+            },
+            CU_GRAPH_NODE_TYPE_MEMCPY};
+  });
+}
+
+/// A copy into pageable memory blocks.
 CUresult cuMemcpyDtoHAsync(void *to, CUdeviceptr from, size_t bytes,
                            CUstream stream) {
-  bool blocks = false; // A copy into pageable memory does.
-  const CUresult result = enqueue(stream, bytes, [&](Device &device) {
-    copy(device, hostSpan(device, to), deviceSpan(device, from, bytes), bytes);
-    blocks = !device.memory.find(addressOf(to));
-  });
-  return blocks ? thenWait(result) : result;
+  bool isPinned = true;
+  const CUresult result = copyToHost(to, from, bytes, stream, isPinned);
+  return isPinned ? result : thenWait(result, stream);
 }
 
 CUresult cuMemcpyDtoDAsync(CUdeviceptr to, CUdeviceptr from, size_t bytes,
                            CUstream stream) {
-  return enqueue(stream, bytes, [&](Device &device) {
-    copy(device, deviceSpan(device, to, bytes), deviceSpan(device, from, bytes),
-         bytes);
+  return submit(stream, bytes, [&](Device &device) {
+    return makeCopy(device, to, from, bytes);
   });
 }
 
@@ -170,9 +233,8 @@ CUresult cuMemcpyHtoD(CUdeviceptr to, const void *from, size_t bytes) {
 }
 
 CUresult cuMemcpyDtoH(void *to, CUdeviceptr from, size_t bytes) {
-  return thenWait(enqueue(nullptr, bytes, [&](Device &device) {
-    copy(device, hostSpan(device, to), deviceSpan(device, from, bytes), bytes);
-  }));
+  bool isPinned = false;
+  return thenWait(copyToHost(to, from, bytes, nullptr, isPinned));
 }
 
 CUresult cuMemcpyDtoD(CUdeviceptr to, CUdeviceptr from, size_t bytes) {
@@ -181,11 +243,8 @@ CUresult cuMemcpyDtoD(CUdeviceptr to, CUdeviceptr from, size_t bytes) {
 
 template <typename T>
 static CUresult fill(CUdeviceptr to, T value, size_t count, CUstream stream) {
-  return enqueue(stream, count, [&](Device &device) {
-    require(to % sizeof(T) == 0 && count <= SIZE_MAX / sizeof(T),
-            "a memset is misaligned, or too long");
-    const Span span = deviceSpan(device, to, count * sizeof(T));
-    std::fill_n(reinterpret_cast<T *>(span.data), count, value);
+  return submit(stream, count, [&](Device &device) {
+    return makeMemset(device, to, value, sizeof(T), count);
   });
 }
 

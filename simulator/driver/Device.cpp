@@ -3,6 +3,7 @@
 #include "simulator/driver/Device.h"
 
 #include "simulator/Support.h"
+#include "simulator/driver/Streams.h"
 #include "simulator/machine/Kernel.h"
 #include "simulator/machine/Launch.h"
 #include "simulator/machine/Memory.h"
@@ -13,6 +14,7 @@
 #include <algorithm>
 #include <array>
 #include <charconv>
+#include <chrono>
 #include <cstddef>
 #include <cstdint>
 #include <cstdio>
@@ -59,13 +61,25 @@ static uint64_t numberFromEnvironment(const char *name, uint64_t otherwise) {
   return number;
 }
 
+static void poseAs(Device &device, Arch arch) {
+  const uint64_t count =
+      numberFromEnvironment("RADDLE_SIM_MULTIPROCESSORS", arch.multiprocessors);
+  require(count >= 1 && count <= 1024,
+          "RADDLE_SIM_MULTIPROCESSORS must be from 1 to 1024");
+  arch.multiprocessors = count;
+  device.arch = arch;
+}
+
 static void readEnvironment(Device &device) {
   device.settings.seed = numberFromEnvironment("RADDLE_SIM_SEED", 0);
   device.settings.checks = numberFromEnvironment("RADDLE_SIM_CHECKS", 1);
+  device.driverVersion =
+      numberFromEnvironment("RADDLE_SIM_DRIVER", CUDA_VERSION);
   const char *name = std::getenv("RADDLE_SIM_ARCH");
-  device.arch = archNamed(name ? name : "sm_90");
-  require(device.arch, "RADDLE_SIM_ARCH is '", name,
+  const Arch *arch = archNamed(name ? name : "sm_90");
+  require(arch, "RADDLE_SIM_ARCH is '", name,
           "', but must be sm_80, sm_86 or sm_90");
+  poseAs(device, *arch);
 }
 
 Device &Device::get() {
@@ -96,10 +110,8 @@ Allocation &Device::allocate(Allocation::Kind kind, uint64_t size) {
   return allocation;
 }
 
-CUresult raddle::sim::guarded(Needs needs,
-                              const std::function<CUresult(Device &)> &body) {
-  Device &device = Device::get();
-  const std::scoped_lock lock(device.mutex);
+static CUresult attempt(Device &device, Needs needs,
+                        const std::function<CUresult(Device &)> &body) {
   try {
     if (!device.arch)
       readEnvironment(device);
@@ -116,6 +128,21 @@ CUresult raddle::sim::guarded(Needs needs,
     device.report(Fault(CUDA_ERROR_OUT_OF_MEMORY, "the host is out of memory"));
     return CUDA_ERROR_OUT_OF_MEMORY;
   }
+}
+
+CUresult raddle::sim::guarded(Needs needs,
+                              const std::function<CUresult(Device &)> &body) {
+  const auto start = std::chrono::steady_clock::now();
+  Device &device = Device::get();
+  const std::scoped_lock lock(device.mutex);
+  // Calls that this one makes are not counted again.
+  const uint64_t calls = device.driverCalls, time = device.driverNanoseconds;
+  const CUresult result = attempt(device, needs, body);
+  device.driverCalls = calls + 1;
+  device.driverNanoseconds =
+      time + std::chrono::nanoseconds(std::chrono::steady_clock::now() - start)
+                 .count();
+  return result;
 }
 
 static CUresult perform(Needs needs,
@@ -143,8 +170,9 @@ CUresult cuInit(unsigned flags) {
 }
 
 CUresult cuDriverGetVersion(int *version) {
-  return perform(Needs::Nothing,
-                 [&](Device &) { output(version) = CUDA_VERSION; });
+  return perform(Needs::Nothing, [&](Device &device) {
+    output(version) = static_cast<int>(device.driverVersion);
+  });
 }
 
 CUresult cuDeviceGetCount(int *count) {
@@ -248,8 +276,10 @@ static void checkContext(CUcontext context) {
 CUresult cuDevicePrimaryCtxRelease(CUdevice ordinal) {
   return onDevice(ordinal, [](Device &device) {
     checkContext(&primaryContext);
-    if (--primaryContext.references == 0)
-      device.kernelFault = CUDA_SUCCESS;
+    if (--primaryContext.references != 0)
+      return;
+    finishAll(device);
+    device.kernelFault = CUDA_SUCCESS;
   });
 }
 
@@ -261,12 +291,14 @@ CUresult cuCtxPushCurrent(CUcontext context) {
 }
 
 CUresult cuCtxPopCurrent(CUcontext *context) {
-  if (contextStack.empty())
-    return CUDA_ERROR_INVALID_CONTEXT;
-  if (context)
-    *context = contextStack.back();
-  contextStack.pop_back();
-  return CUDA_SUCCESS;
+  return guarded(Needs::Nothing, [&](Device &) {
+    if (contextStack.empty())
+      return CUDA_ERROR_INVALID_CONTEXT;
+    if (context)
+      *context = contextStack.back();
+    contextStack.pop_back();
+    return CUDA_SUCCESS;
+  });
 }
 
 CUresult cuCtxSetCurrent(CUcontext context) {
@@ -284,35 +316,41 @@ CUresult cuCtxGetDevice(CUdevice *ordinal) {
   return inContext([&](Device &) { output(ordinal) = 0; });
 }
 
-CUresult cuCtxSynchronize() {
-  return guarded(Needs::Context, &Device::synchronize);
-}
-
 //===----------------------------------------------------------------------===//
 // The control API
 //===----------------------------------------------------------------------===//
 
+/// A setting or a counter concerns all that has been queued so far.
+static CUresult control(const std::function<void(Device &)> &body) {
+  return perform(Needs::Nothing, [&](Device &device) {
+    finishAll(device);
+    body(device);
+  });
+}
+
 int raddleSimSetArch(const char *name) {
   const Arch *arch = archNamed(name ? name : "");
-  return !arch || perform(Needs::Nothing, [&](Device &device) {
-                    device.arch = arch;
-                  }) != CUDA_SUCCESS;
+  return !arch || control([&](Device &device) { poseAs(device, *arch); }) !=
+                      CUDA_SUCCESS;
 }
 
 void raddleSimSetSeed(uint64_t seed) {
-  perform(Needs::Nothing, [&](Device &device) {
+  control([&](Device &device) {
     device.settings.seed = seed;
     device.allocations = device.launches = 0;
   });
 }
 
 void raddleSimSetChecks(int enabled) {
-  perform(Needs::Nothing,
-          [&](Device &device) { device.settings.checks = enabled; });
+  control([&](Device &device) { device.settings.checks = enabled; });
+}
+
+void raddleSimSetDriverVersion(int version) {
+  control([&](Device &device) { device.driverVersion = version; });
 }
 
 void raddleSimResetCounters() {
-  perform(Needs::Nothing, [](Device &device) {
+  control([](Device &device) {
     device.counters = {};
     device.tally = {};
     device.bytesAtReset = device.memory.deviceBytes();
@@ -325,7 +363,7 @@ static double ratio(uint64_t part, uint64_t whole, double otherwise) {
 }
 
 void raddleSimReadCounters(RaddleSimCounters *counters) {
-  perform(Needs::Nothing, [&](Device &device) {
+  control([&](Device &device) {
     const Tally &tally = device.tally;
     output(counters) = device.counters;
     counters->mappedBytes = tally.mappedBytes;
@@ -343,6 +381,13 @@ void raddleSimReadCounters(RaddleSimCounters *counters) {
   });
 }
 
+void raddleSimReadDriverUse(uint64_t *calls, uint64_t *nanoseconds) {
+  Device &device = Device::get();
+  const std::scoped_lock lock(device.mutex);
+  *calls = device.driverCalls;
+  *nanoseconds = device.driverNanoseconds;
+}
+
 const char *raddleSimLastFault() {
   static thread_local std::string text;
   Device &device = Device::get();
@@ -352,7 +397,7 @@ const char *raddleSimLastFault() {
 }
 
 void raddleSimClearFault() {
-  perform(Needs::Nothing, [](Device &device) {
+  control([](Device &device) {
     device.kernelFault = CUDA_SUCCESS;
     device.lastFault.clear();
   });

@@ -1,8 +1,8 @@
 //===- Device.h - The state behind the driver API -------------------------===//
 //
-// There is one device with one context. Each call takes one lock and does its
-// work at once, so streams and events have nothing to wait for. As on a GPU,
-// a kernel's fault comes out of the next call that waits for the device.
+// There is one device with one context. Each call takes one lock, and checks
+// its arguments at once; the work runs later. As on a GPU, a kernel's fault
+// comes out of the next call that waits for the device.
 //
 //===----------------------------------------------------------------------===//
 
@@ -21,6 +21,7 @@
 #include <map>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -75,7 +76,8 @@ struct Device {
 
   std::recursive_mutex mutex;
   bool initialized = false;
-  const Arch *arch = nullptr;
+  std::optional<Arch> arch;
+  uint64_t driverVersion = CUDA_VERSION;
   Settings settings;
   Memory memory;
   /// So far, which vary the seed from one to the next.
@@ -84,6 +86,7 @@ struct Device {
   /// The counters that are not made from `tally`.
   RaddleSimCounters counters{};
   Tally tally;
+  uint64_t driverCalls = 0, driverNanoseconds = 0;
   uint64_t bytesAtReset = 0;
 
   CUresult kernelFault = CUDA_SUCCESS;

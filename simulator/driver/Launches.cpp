@@ -2,7 +2,9 @@
 
 #include "simulator/Support.h"
 #include "simulator/driver/Device.h"
+#include "simulator/driver/Graphs.h"
 #include "simulator/driver/Modules.h"
+#include "simulator/driver/Streams.h"
 #include "simulator/machine/Kernel.h"
 #include "simulator/machine/Launch.h"
 #include "simulator/ptx/Syntax.h"
@@ -108,11 +110,12 @@ static std::vector<std::byte> packParameters(const Kernel &kernel,
   return packed;
 }
 
-static void launch(Device &device, const CUlaunchConfig &config,
-                   const CUfunc_st &function, void **pointers, void **extra) {
+Work raddle::sim::makeLaunch(Device &device, const CUlaunchConfig &config,
+                             CUfunction handle, void **pointers, void **extra) {
+  const CUfunc_st &function = checkFunction(handle);
   const Arch &arch = *device.arch;
   const Kernel &kernel = function.kernel;
-  bool cooperative = false;
+  bool cooperative = false, programmatic = false;
   std::optional<Dim3> cluster;
   for (const CUlaunchAttribute &each :
        std::span(config.attrs, config.numAttrs)) {
@@ -121,6 +124,8 @@ static void launch(Device &device, const CUlaunchConfig &config,
       cooperative = each.value.cooperative;
     else if (each.id == CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION)
       cluster = {dim.x, dim.y, dim.z};
+    else if (each.id == CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION)
+      programmatic = each.value.programmaticStreamSerializationAllowed;
   }
 
   LaunchShape shape{{config.gridDimX, config.gridDimY, config.gridDimZ},
@@ -140,29 +145,29 @@ static void launch(Device &device, const CUlaunchConfig &config,
                 ": a cooperative launch has ", volume(shape.grid),
                 " blocks, but only ", shape.residentBlocks, " fit at once");
 
-  Settings settings = device.settings;
-  settings.seed = Random(settings.seed).next() + ++device.launches;
-  Launch run(kernel, shape, packParameters(kernel, pointers, extra),
-             device.memory, settings);
-  if (device.kernelFault != CUDA_SUCCESS)
-    return;
-  ++device.counters.launches;
-  device.counters.threads = std::max(device.counters.threads,
-                                     volume(shape.grid) * volume(shape.block));
-  try {
-    run.run(device.tally);
-  } catch (const Fault &fault) {
-    device.report(fault);
-    device.kernelFault = fault.code;
-  }
+  auto run = [handle, shape,
+              parameters =
+                  packParameters(kernel, pointers, extra)](Device &device) {
+    Settings settings = device.settings;
+    settings.seed = Random(settings.seed).next() + ++device.launches;
+    Launch launch(checkFunction(handle).kernel, shape, parameters,
+                  device.memory, settings);
+    launch.setConditional = setConditional;
+    ++device.counters.launches;
+    device.counters.threads = std::max(
+        device.counters.threads, volume(shape.grid) * volume(shape.block));
+    launch.run(device.tally);
+  };
+  return {run, CU_GRAPH_NODE_TYPE_KERNEL, !kernel.waitsForEarlierGrid,
+          programmatic && arch.version >= 90};
 }
 
 CUresult cuLaunchKernelEx(const CUlaunchConfig *config, CUfunction function,
                           void **parameters, void **extra) {
   return inContext([&](Device &device) {
     require(config, "a launch's configuration is null");
-    checkStream(config->hStream);
-    launch(device, *config, checkFunction(function), parameters, extra);
+    enqueue(device, config->hStream,
+            makeLaunch(device, *config, function, parameters, extra));
   });
 }
 

@@ -4,6 +4,7 @@
 
 #include "simulator/Support.h"
 #include "simulator/driver/Device.h"
+#include "simulator/driver/Streams.h"
 #include "simulator/instructions/Decoder.h"
 #include "simulator/machine/Kernel.h"
 #include "simulator/machine/Memory.h"
@@ -142,7 +143,10 @@ CUresult cuModuleLoadDataEx(CUmodule *module, const void *image, unsigned count,
 }
 
 CUresult cuModuleUnload(CUmodule module) {
-  return inContext([&](Device &) { modules.remove(module); });
+  return inContext([&](Device &device) {
+    finishAll(device);
+    modules.remove(module);
+  });
 }
 
 CUresult cuModuleGetFunction(CUfunction *function, CUmodule module,

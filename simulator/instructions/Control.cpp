@@ -14,6 +14,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <cstring>
 #include <functional>
 #include <map>
 #include <optional>
@@ -51,6 +52,37 @@ static void decodeIndexedBranch(Decoder &decoder) {
   });
 }
 
+/// The one function that the driver provides. Its arguments are in local
+/// memory.
+static void decodeSetConditional(Decoder &decoder,
+                                 std::span<const Operand> arguments) {
+  if (arguments.size() != 2 || arguments[0].kind != Operand::Kind::Variable ||
+      arguments[1].kind != Operand::Kind::Variable ||
+      decoder.syntax.variables[arguments[0].value].size != sizeof(uint64_t) ||
+      decoder.syntax.variables[arguments[1].value].size != sizeof(uint32_t))
+    decoder.fail("the operands do not match cudaGraphSetConditional");
+  decoder.emit(
+      [](Warp &warp, const Instruction &instruction, Mask mask) {
+        forEachLane(mask, [&](unsigned lane) {
+          auto read = [&](auto value, size_t operand) {
+            const size_t offset =
+                warp.row<uint32_t>(instruction.operands[operand])[lane];
+            std::memcpy(
+                &value,
+                &warp.local[size_t{lane} * warp.kernel.localBytes + offset],
+                sizeof(value));
+            return value;
+          };
+          if (!warp.cluster.launch.setConditional(read(uint64_t{}, 0),
+                                                  read(uint32_t{}, 1)))
+            warp.fault(CUDA_ERROR_LAUNCH_FAILED, lane,
+                       "this is no conditional handle of a running graph");
+        });
+      },
+      {decoder.source(arguments[0], Type::U32),
+       decoder.source(arguments[1], Type::U32)});
+}
+
 static void decodeCall(Decoder &decoder) {
   decoder.take("uni");
   const bool hasResults = decoder.operand(0).kind == Operand::Kind::List;
@@ -59,6 +91,8 @@ static void decodeCall(Decoder &decoder) {
                ? std::span(decoder.operand(index).elements)
                : std::span<const Operand>();
   };
+  if (!hasResults && decoder.operand(0).name == "cudaGraphSetConditional")
+    return decodeSetConditional(decoder, listAt(1));
   decoder.emitCall(decoder.operand(hasResults), listAt(0),
                    listAt(hasResults + 1));
 }
@@ -97,7 +131,8 @@ Rules controlRules() {
       // A launch starts only once the one before it has ended.
       {"griddepcontrol",
        [](Decoder &decoder) {
-         decoder.takeOne({"wait", "launch_dependents"});
+         decoder.kernel.waitsForEarlierGrid |=
+             decoder.takeOne({"wait", "launch_dependents"}) == 0;
          decoder.emit(doNothing);
        }},
   };

@@ -106,6 +106,7 @@ struct Kernel {
   uint32_t staticSharedBytes = 0;
   uint32_t localBytes = 0; ///< For each thread.
   uint32_t rows = 0;
+  bool waitsForEarlierGrid = false; ///< It has a `griddepcontrol.wait`.
 
   /// Ordered as layOut() describes.
   std::vector<Instruction> code;

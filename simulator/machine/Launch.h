@@ -82,6 +82,8 @@ public:
   std::vector<std::byte> parameters;
   Memory &memory;
   ReleaseLog releases;
+  /// Serves `cudaGraphSetConditional`, and says whether the handle is valid.
+  bool (*setConditional)(uint64_t handle, uint32_t value) = nullptr;
 
 private:
   void runRounds();

@@ -17,7 +17,7 @@ gpu.module @kernels {
   }
 }
 // CHECK:         llvm.func @raddle.entry(%{{.*}}: !llvm.ptr)
-// CHECK-COUNT-11: llvm.store
+// CHECK-COUNT-12: llvm.store
 // CHECK-NEXT:    llvm.call @raddle.import.raddle_launch
 func.func @window(%x: memref<?x?xi8> {bufferization.writable = true, raddle.unsigned}, %j: index) {
   %c0 = arith.constant 0 : index

@@ -3,7 +3,7 @@
 // The kernel takes the map by value, and nothing that only the map needs. The
 // launch's words end in the map's seven.
 // CHECK-LABEL: llvm.func @raddle.entry
-// CHECK:         llvm.mlir.constant(15 : i64)
+// CHECK:         llvm.mlir.constant(16 : i64)
 // CHECK:       gpu.func @kernel(%[[MAP:.*]]: !llvm.ptr) kernel attributes {{.*}}tensor_maps = 1
 // CHECK-NEXT:    nvvm.prefetch tensormap, %[[MAP]]
 module attributes {gpu.container_module} {

@@ -45,7 +45,7 @@ TEST_F(Runtime, WarmCallOnlyLaunches) {
     ASSERT_EQ(outcome(raddleFree(device, call.results[0].data, nullptr)), "ok");
   }
   EXPECT_THAT(called, ElementsAre("cuCtxPopCurrent", "cuCtxPushCurrent",
-                                  "cuLaunchKernel"));
+                                  "cuLaunchKernelEx"));
 }
 
 TEST_F(Runtime, RefusesWrongArguments) {

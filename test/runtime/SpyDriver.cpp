@@ -46,3 +46,4 @@ static CUresult forward(Arguments... arguments) {
   }                                                                            \
   extern "C" decltype(name) name __attribute__((ifunc(#name "Resolver")));
 RADDLE_DRIVER_FUNCTIONS(RADDLE_FORWARD)
+RADDLE_GRAPH_FUNCTIONS(RADDLE_FORWARD)

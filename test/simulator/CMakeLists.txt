@@ -8,6 +8,7 @@ raddle_add_unittest(SimulatorTests
   HopperTest.cpp
   MatrixTest.cpp
   RaceTest.cpp
+  StreamTest.cpp
   LINK raddle_sim)
 
 find_package(Python3 REQUIRED COMPONENTS Interpreter)

@@ -179,6 +179,9 @@ TEST_F(Driver, EventsMustBeRecordedBeforeTheyAreCompared) {
   EXPECT_EQ(cuEventElapsedTime(&milliseconds, event, event),
             CUDA_ERROR_INVALID_HANDLE);
   cuEventRecord(event, nullptr);
+  EXPECT_EQ(cuEventElapsedTime(&milliseconds, event, event),
+            CUDA_ERROR_NOT_READY);
+  cuEventSynchronize(event);
   EXPECT_EQ(cuEventElapsedTime(&milliseconds, event, event), CUDA_SUCCESS);
   EXPECT_EQ(milliseconds, 0);
   EXPECT_EQ(cuEventDestroy(event), CUDA_SUCCESS);

@@ -48,6 +48,14 @@ void printText(raw_ostream &os, const Explanation &explanation) {
                         buffer.lastStep + 1,
                         buffer.isInArena ? ", in the arena" : "");
 
+  os << "\nvalues that the host waits for: " << explanation.waits.size()
+     << "\n";
+  for (const auto &[line, cause, isInLoop] : explanation.waits) {
+    os << (isInLoop ? "  in each trip of a loop: " : "  once: ") << cause
+       << "\n";
+    printLine("value", line);
+  }
+
   os << "\ncopies: " << explanation.copies.size() << "\n";
   for (const Explanation::Copy &copy : explanation.copies) {
     os << "  " << copy.size.str() << ", " << describeFrequency(copy) << ": "
@@ -71,7 +79,10 @@ static json::Value lineToJson(unsigned line) {
 }
 
 static json::Value toJson(const Explanation &explanation) {
-  json::Array kernels, boundaries, steps, buffers, copies;
+  json::Array kernels, boundaries, steps, buffers, copies, waits;
+  for (const auto &[line, cause, isInLoop] : explanation.waits)
+    waits.push_back(json::Object{
+        {"line", lineToJson(line)}, {"cause", cause}, {"in_loop", isInLoop}});
   for (const auto &[writeLine, readLine, reason] : explanation.boundaries)
     boundaries.push_back(json::Object{{"write_line", lineToJson(writeLine)},
                                       {"read_line", lineToJson(readLine)},
@@ -114,7 +125,8 @@ static json::Value toJson(const Explanation &explanation) {
                       {"buffers", std::move(buffers)},
                       {"peak", toJson(explanation.peak)},
                       {"arena_bytes", explanation.arenaBytes},
-                      {"copies", std::move(copies)}};
+                      {"copies", std::move(copies)},
+                      {"waits", std::move(waits)}};
 }
 
 void printJson(raw_ostream &os, const Explanation &explanation) {

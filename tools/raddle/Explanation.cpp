@@ -6,6 +6,7 @@
 #include "pipeline/Analysis/Arena.h"
 #include "pipeline/Analysis/FlowGraph.h"
 #include "pipeline/Analysis/Foralls.h"
+#include "pipeline/Analysis/Launches.h"
 #include "pipeline/Analysis/LinearForm.h"
 #include "pipeline/Fuse/Passes.h"
 
@@ -262,7 +263,8 @@ static void findCopies(func::FuncOp function, Explanation &explanation) {
 }
 
 static bool isTemporaryView(Operation *op) {
-  return op->hasAttr(kTemporaryAttrName);
+  return op->hasAttr(kTemporaryAttrName) &&
+         !op->getOperand(0).getDefiningOp()->hasAttr(kCellsAttrName);
 }
 
 namespace {
@@ -362,6 +364,18 @@ static void findBuffers(func::FuncOp function, Explanation &explanation) {
       explanation.peak = live;
 }
 
+/// Values that one line gives for one cause are listed once.
+static void findWaits(func::FuncOp function, Explanation &explanation) {
+  function.walk([&](memref::LoadOp load) {
+    auto cause = load->getAttrOfType<StringAttr>(kWaitAttrName);
+    Explanation::Wait wait{getLine(load.getLoc()),
+                           cause ? cause.str() : "--host-control is given",
+                           !!load->getParentOfType<LoopLikeOpInterface>()};
+    if (explanation.waits.empty() || explanation.waits.back() != wait)
+      explanation.waits.push_back(wait);
+  });
+}
+
 static void findBoundaries(func::FuncOp function, Explanation &explanation) {
   function.walk([&](FusionOp fusion) {
     auto reasons = fusion->getAttrOfType<ArrayAttr>(kKeptApartAttrName);
@@ -407,6 +421,7 @@ FailureOr<Explanation> tool::explain(ModuleOp module,
   };
   auto readMapped = [&](func::FuncOp function) {
     findBuffers(function, explanation);
+    findWaits(function, explanation);
   };
   if (!inspect(Stage::Input, readInput) || !inspect(Stage::Fuse, readFused) ||
       !inspect(Stage::Bufferize, readBufferized) ||

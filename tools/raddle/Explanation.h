@@ -72,6 +72,14 @@ struct Explanation {
     std::string name;
     unsigned line;
   };
+  /// A value that the host reads from the device.
+  struct Wait {
+    unsigned line;
+    std::string cause;
+    bool isInLoop;
+
+    bool operator==(const Wait &) const = default;
+  };
   /// A row in an outline of control flow.
   struct Row {
     std::string label;
@@ -87,6 +95,7 @@ struct Explanation {
   std::vector<Kernel> kernels;
   std::vector<Boundary> boundaries;
   std::vector<Copy> copies;
+  std::vector<Wait> waits;
   std::vector<Step> steps;
   std::vector<Buffer> buffers;
   /// The most that the buffers other than results take at one time.

@@ -82,6 +82,16 @@ static void printCopies(raw_ostream &os, const Explanation &explanation) {
   }
 }
 
+static void printWaits(raw_ostream &os, const Explanation &explanation) {
+  if (explanation.waits.empty())
+    return;
+  os << "<h2>Values that the host waits for</h2>\n<ul>\n";
+  for (const auto &[line, cause, isInLoop] : explanation.waits)
+    os << formatv("<li>{0}, {1}: {2}</li>\n", linkTo(line),
+                  isInLoop ? "in each trip of a loop" : "once", escape(cause));
+  os << "</ul>\n";
+}
+
 static void printKernelTable(raw_ostream &os, const Explanation &explanation) {
   os << "<h2>Kernels</h2>\n<div "
         "class=wide><table><tr><th>name<th>from<th>threads a block"
@@ -210,6 +220,7 @@ void tool::printPage(raw_ostream &os, const Explanation &explanation) {
                 explanation.copies.size(), escape(describePeak(explanation)));
   os << "<p class=faint>" << getSizeLegend(explanation) << "</p>\n";
   printCopies(os, explanation);
+  printWaits(os, explanation);
   printKernelTable(os, explanation);
   printLifetimes(os, explanation);
   os << "<h2>Control flow</h2>\n<div class=pair>\n";

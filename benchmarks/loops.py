@@ -1,0 +1,104 @@
+"""What is measured of a loop: its peers on a GPU, and the host's share on the simulator."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import importlib
+import importlib.util
+import os
+import statistics
+import time
+from collections.abc import Callable, Sequence
+from ctypes import byref, c_uint64
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from case import Array, Case, Loop
+from device import Device
+
+CALLS = 9
+
+
+def bind_torch(
+    loop: Loop, device: str, torch: Any, *arguments: object
+) -> dict[str, Callable[[], object]]:
+    """torch.compile gets the step, since a test on the device would end its graph anyway."""
+    replayed = torch.compile(loop.step, dynamic=False, mode="reduce-overhead")
+
+    def replay(*values: object) -> tuple[Any, ...]:
+        """The next replay of a CUDA graph overwrites its results."""
+        torch.compiler.cudagraph_mark_step_begin()
+        return tuple(part.clone() for part in replayed(*values))
+
+    def run(step: Callable[..., tuple[Any, ...]]) -> object:
+        return dataclasses.replace(loop, step=step).run(torch, *arguments)
+
+    torch.set_default_device(device)
+    steps = {
+        "PyTorch": loop.step,
+        "torch.compile": torch.compile(loop.step, dynamic=False),
+        "reduce-overhead": replay,
+    }
+    return {name: functools.partial(run, step) for name, step in steps.items()}
+
+
+def bind_jax(
+    loop: Loop, arguments: Sequence[Array | np.generic]
+) -> dict[str, Callable[[], object]]:
+    """Returns nothing where JAX is not installed."""
+    if not importlib.util.find_spec("jax"):
+        return {}
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+    jax = importlib.import_module("jax")
+    jax.config.update("jax_default_matmul_precision", "highest")
+
+    def run(*values: object) -> object:
+        first = loop.start(jax.numpy, *values)
+        return jax.lax.while_loop(loop.goes_on, lambda s: loop.step(jax.numpy, s, *values), first)[
+            0
+        ]
+
+    compiled, values = jax.jit(run), [jax.numpy.asarray(argument) for argument in arguments]
+    return {f"JAX on {jax.default_backend()}": lambda: compiled(*values).block_until_ready()}
+
+
+def count_host_work(
+    case: Case, loop: Loop, artifact: Path, build: Path, arch: str
+) -> dict[str, float]:
+    """Counts a warm call. Its time is what is left without the driver's, Python's call included."""
+    device = Device(build, str(build / "lib" / "libraddle_sim.so"))
+    simulator = device.driver
+    simulator.raddleSimSetArch(arch.encode())
+    simulator.raddleSimSetChecks(0)
+    results = [device.upload(result.blank()) for result in case.results]
+    call = device.bind(artifact, list(map(device.upload, case.arguments)), results, False)
+
+    def read_driver() -> tuple[int, int]:
+        calls, nanoseconds = c_uint64(), c_uint64()
+        simulator.raddleSimReadDriverUse(byref(calls), byref(nanoseconds))
+        return calls.value, nanoseconds.value
+
+    own_times = []
+    for _ in range(CALLS):
+        simulator.raddleSimResetCounters()
+        before, start = read_driver(), time.perf_counter_ns()
+        call()
+        end, after = time.perf_counter_ns(), read_driver()
+        own_times.append(end - start - (after[1] - before[1]))
+    # RaddleSimCounters begins with these.
+    counters = (c_uint64 * 64)()
+    simulator.raddleSimReadCounters(counters)
+    launches, _, waits, *_ = counters
+    device.free_all()
+    counts = {"launches": launches, "waits": waits, "driver_calls": after[0] - before[0]}
+    return counts | {"trips": loop.trips, "host_microseconds": statistics.median(own_times) / 1e3}
+
+
+def describe(use: dict[str, float]) -> str:
+    parts = [
+        f"{key} {use[key]} ({use[key] / use['trips']:.2f} a trip)"
+        for key in ["launches", "waits", "driver_calls"]
+    ]
+    return f"{use['trips']} trips, {', '.join(parts)}, host {use['host_microseconds']:.1f} us"
