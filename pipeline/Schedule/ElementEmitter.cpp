@@ -336,6 +336,36 @@ Lanes ElementEmitter::computeConcat(tensor::ConcatOp concat, ValueRange pieces,
       });
 }
 
+/// Returns the types in which `count` elements leave a branch. Narrow ones go
+/// in vectors, or LLVM would unpack and widen them inside, at a register for
+/// each.
+static SmallVector<Type> getBundleTypes(Type type, size_t count) {
+  size_t bytes = getElementBytes(type);
+  size_t limit =
+      bytes < 4 && !type.isInteger(1) ? GpuTarget::kVectorBytes / bytes : 1;
+  SmallVector<Type> types;
+  for (size_t lanes = 0; count != 0; count -= lanes) {
+    lanes = std::min(llvm::bit_floor(count), limit);
+    types.push_back(lanes == 1 ? type : VectorType::get(lanes, type));
+  }
+  return types;
+}
+
+static void yieldAs(OpBuilder &builder, Location loc, TypeRange types,
+                    ArrayRef<Value> elements) {
+  SmallVector<Value> results;
+  for (Type type : types) {
+    auto vector = dyn_cast<VectorType>(type);
+    ArrayRef<Value> some =
+        elements.take_front(vector ? vector.getNumElements() : 1);
+    results.push_back(
+        vector ? vector::FromElementsOp::create(builder, loc, vector, some)
+               : some.front());
+    elements = elements.drop_front(some.size());
+  }
+  scf::YieldOp::create(builder, loc, results);
+}
+
 /// Branches once for each set of points that share a condition.
 Lanes ElementEmitter::choose(Type type, ArrayRef<Point> points,
                              function_ref<Value(const Point &)> getCondition,
@@ -351,15 +381,22 @@ Lanes ElementEmitter::choose(Type type, ArrayRef<Point> points,
       some.push_back(points[i]);
     Lanes chosen;
     if (condition) {
-      auto branch =
-          scf::IfOp::create(builder, loc, SmallVector(some.size(), type),
-                            condition, /*withElseRegion=*/true);
-      OpBuilder::InsertionGuard guard(builder);
+      SmallVector<Type> types = getBundleTypes(type, some.size());
+      auto branch = scf::IfOp::create(builder, loc, types, condition,
+                                      /*withElseRegion=*/true);
       builder.setInsertionPointToStart(branch.thenBlock());
-      scf::YieldOp::create(builder, loc, whenTrue(some));
+      yieldAs(builder, loc, types, whenTrue(some));
       builder.setInsertionPointToStart(branch.elseBlock());
-      scf::YieldOp::create(builder, loc, whenFalse(some));
-      chosen = branch.getResults();
+      yieldAs(builder, loc, types, whenFalse(some));
+      builder.setInsertionPointAfter(branch);
+      for (Value result : branch.getResults()) {
+        if (auto vector = dyn_cast<VectorType>(result.getType()))
+          for (int64_t lane : llvm::seq(vector.getNumElements()))
+            chosen.push_back(
+                vector::ExtractOp::create(builder, loc, result, lane));
+        else
+          chosen.push_back(result);
+      }
     } else {
       chosen = whenTrue(some);
     }

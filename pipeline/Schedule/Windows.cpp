@@ -32,12 +32,15 @@ using Values = FlowBuilder::Values;
 static constexpr int64_t kThreads = 128;
 /// The threads on each multiprocessor that keep enough loads in flight.
 static constexpr int64_t kBusyThreads = 512;
-/// What keeps a thread's registers and straight code bounded.
-static constexpr int64_t kMaxWidth = 8, kMaxSums = 32, kMaxStraightTaps = 32;
+/// What keeps a thread's straight code bounded.
+static constexpr int64_t kMaxWidth = 8, kMaxSums = 64, kMaxStraightTaps = 32;
+static constexpr int64_t kMaxRegisters = 144, kRegistersInAll = 1 << 16;
 /// A reduction with more points that do not slide is no window.
 static constexpr int64_t kMaxFixedTaps = 8;
 /// A window with more taps is shared between threads if results are few.
 static constexpr int64_t kLargeWindow = 64;
+/// How many loads take as long as a wait that no other block covers.
+static constexpr double kWait = 48;
 static constexpr size_t kCandidates = 6;
 
 namespace {
@@ -75,6 +78,10 @@ private:
   LogicalResult findWindow();
   void findVectors();
   Shape getShape(const Patch &patch) const;
+  int64_t countRegisters(const Shape &shape, ArrayRef<unsigned> straight) const;
+  ArrayRef<unsigned> getStraight(const Shape &shape,
+                                 int64_t maxTaps = kMaxStraightTaps) const;
+  int64_t getResidentBlocks(const Shape &shape) const;
   double estimateTime(const Patch &patch) const;
   SmallVector<Patch> getPatches() const;
   Indices getExtents(ArrayRef<unsigned> some) const;
@@ -186,6 +193,58 @@ WindowSchedule::Shape WindowSchedule::getShape(const Patch &patch) const {
   return shape;
 }
 
+/// Counts a patch's results, and all that it loads for the `straight` loops of
+/// taps, since those loads start together.
+int64_t WindowSchedule::countRegisters(const Shape &shape,
+                                       ArrayRef<unsigned> straight) const {
+  linalg::GenericOp generic = op;
+  int64_t bytes = 0;
+  for (OpOperand &operand : generic->getOpOperands()) {
+    if (!generic.payloadUsesValueFromOperand(&operand))
+      continue;
+    Shape counts = shape;
+    for (unsigned loop : straight)
+      counts[loop] = loops[loop].getConstant();
+    AffineMap map = generic.getMatchingIndexingMap(&operand);
+    for (const Slide &slide : {down, across})
+      if (slide.taps > 1 && counts[slide.tapLoop] > 1 &&
+          map.isFunctionOfDim(slide.loop) && map.isFunctionOfDim(slide.tapLoop))
+        std::tie(counts[slide.loop], counts[slide.tapLoop]) =
+            std::pair(slide.getReach(counts[slide.loop]), 1);
+
+    // Only whole vectors of an input stay packed.
+    bool isPacked = generic.isDpsInput(&operand) && width > 1 &&
+                    map.isFunctionOfDim(resultLoops.back());
+    int64_t size = std::max<int64_t>(getElementBytes(operand.get().getType()),
+                                     isPacked ? 1 : 4);
+    for (auto [loop, count] : llvm::enumerate(counts))
+      size *= map.isFunctionOfDim(loop) ? count : 1;
+    bytes += size;
+  }
+  return bytes / 4;
+}
+
+/// Returns the last loops of taps, as many as can be straight code.
+ArrayRef<unsigned> WindowSchedule::getStraight(const Shape &shape,
+                                               int64_t maxTaps) const {
+  ArrayRef<unsigned> straight = tapLoops;
+  while (!straight.empty() && (estimateCount(getExtents(straight)) > maxTaps ||
+                               countRegisters(shape, straight) > kMaxRegisters))
+    straight.consume_front();
+  return straight;
+}
+
+/// Returns how many blocks a multiprocessor has registers for.
+int64_t WindowSchedule::getResidentBlocks(const Shape &shape) const {
+  bool isStatic = llvm::all_of(loops, [](const LinearForm &extent) {
+    return extent.asConstant().has_value();
+  });
+  int64_t forIndices = isStatic && !index.getType().isIndex() ? 28 : 64;
+  int64_t registers = countRegisters(shape, getStraight(shape)) + forIndices;
+  return std::clamp<int64_t>(kRegistersInAll / (kThreads * registers), 2,
+                             kBusyThreads / kThreads);
+}
+
 /// Counts the loads and the arithmetic of one thread, times the threads that
 /// have to take turns.
 double WindowSchedule::estimateTime(const Patch &patch) const {
@@ -201,33 +260,31 @@ double WindowSchedule::estimateTime(const Patch &patch) const {
   int64_t taps = down.taps * across.taps;
   double loads = down.getReach(patch.rows) * across.getReach(patch.columns);
   double work = loads + taps + taps * patch.rows * patch.columns * width / 16.0;
+  // Each trip of a loop waits for its loads anew.
+  work += kWait / getResidentBlocks(shape) *
+          estimateCount(getExtents(
+              ArrayRef(tapLoops).drop_back(getStraight(shape).size())));
   double busy = kBusyThreads * GpuTarget::of(op).multiprocessors;
   return work * raggedness * std::max(threads / busy, 1.0);
 }
 
 SmallVector<Patch> WindowSchedule::getPatches() const {
-  auto getSizes = [&](const Slide &slide, bool isStraight) {
-    SmallVector<int64_t> sizes{1};
-    // Images are often a multiple of 7 wide.
-    if (isStraight && slide.taps > 1 && slide.loop != resultLoops.back())
-      for (int64_t size : {2, 4, 7, 8})
-        if (size <= estimateCount(loops[slide.loop]))
-          sizes.push_back(size);
-    return sizes;
+  auto isValid = [&](const Patch &patch) {
+    Shape shape = getShape(patch);
+    auto reuses = [&](const Slide &slide, int64_t size) {
+      return size == 1 ||
+             (slide.taps > 1 && slide.loop != resultLoops.back() &&
+              size <= estimateCount(loops[slide.loop]) &&
+              llvm::is_contained(getStraight(shape), slide.tapLoop));
+    };
+    return reuses(down, patch.rows) && reuses(across, patch.columns) &&
+           patch.rows * patch.columns * width <= kMaxSums;
   };
-  auto isStraight = [&](const Slide &slide) {
-    ArrayRef<unsigned> rest(llvm::find(tapLoops, slide.tapLoop),
-                            tapLoops.end());
-    return estimateCount(getExtents(rest)) <= kMaxStraightTaps;
-  };
-  int64_t sumWords = 0;
-  for (Type type : op->getResultTypes())
-    sumWords += llvm::divideCeil(getElementBytes(type), 4);
-
+  // Images are often a multiple of 7 wide.
   SmallVector<Patch> patches;
-  for (int64_t rows : getSizes(down, isStraight(down)))
-    for (int64_t columns : getSizes(across, isStraight(across)))
-      if (rows * columns == 1 || rows * columns * width * sumWords <= kMaxSums)
+  for (int64_t rows : {1, 2, 4, 7, 8})
+    for (int64_t columns : {1, 2, 4, 7, 8})
+      if (isValid({rows, columns}))
         patches.push_back({rows, columns});
   std::ranges::sort(patches, {}, [&](const Patch &patch) {
     return std::tuple(estimateTime(patch), patch.rows, patch.columns);
@@ -305,9 +362,7 @@ void WindowSchedule::emitPatch(const Point &corner, const Shape &shape,
   for (auto [i, point] : llvm::enumerate(points))
     point.row = i;
 
-  ArrayRef<unsigned> straight = tapLoops;
-  while (estimateCount(getExtents(straight)) > maxStraight)
-    straight.consume_front();
+  ArrayRef<unsigned> straight = getStraight(shape, maxStraight);
   ArrayRef<unsigned> rolled = ArrayRef(tapLoops).drop_back(straight.size());
 
   Values state;
@@ -372,7 +427,7 @@ void WindowSchedule::emit(const Shape &shape) {
   };
   team.forEachTile("windows", index.ceilDivide(count, kThreads), kThreads,
                    [&](const LinearForm &tile, const LinearForm &thread) {
-                     team.setResidentBlocks(kBusyThreads / kThreads);
+                     team.setResidentBlocks(getResidentBlocks(shape));
                      LinearForm item = tile * kThreads + thread;
                      flow.branch(index.lessThan(item, count),
                                  [&] { emitItem(item); });
