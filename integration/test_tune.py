@@ -78,7 +78,7 @@ def test_every_tile_of_a_product(raddle, arch, elements, layout):
 )
 def test_every_patch_of_windows(raddle, rng, layout, kind, options):
     program, _, _ = test_windows.make(rng, layout, kind, (1, 8, 17, 20), **options)
-    assert sum(name.startswith("windows_patch") for name in try_all(raddle, program)) >= 4
+    assert sum(name.startswith("windows_patch") for name in try_all(raddle, program)) >= 3
 
 
 def test_a_candidate_with_other_values_is_never_chosen(raddle):

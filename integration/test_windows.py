@@ -86,7 +86,6 @@ def test_values(raddle, rng, layout, kind, sizes, options):
 
 @pytest.mark.parametrize(("kind", "stride", "most"), [("depthwise", 1, 3.4), ("max", 2, 1.8)])
 def test_overlapping_windows_share_loads(raddle, rng, kind, stride, most):
-    """One result to a thread would ask for 6.7 and 1.9 times the footprint."""
     stats = check(raddle, rng, "nhwc", kind, (4, 64, 56, 56), stride=stride)
     assert stats["sector_bytes"] <= most * stats["footprint_bytes"]
     assert stats["access_bytes"] == 16
