@@ -243,7 +243,8 @@ void DeviceValues::close(Kernel kernel, Span span, bool isScalar,
   importer.maySave = maySave;
   IndexBuilder b = importer.builder;
   Operation *body = &*b.getInsertionPoint();
-  if (armed)
+  // A failure may have left a grid barrier half counted.
+  if (armed || launch->hasAttr(kCooperativeAttrName))
     state.buildGuard(b);
   for (size_t index = span.begin; index < span.end; ++index)
     cf::AssertOp::create(b, checks[index].loc, checks[index].condition,
