@@ -18,8 +18,8 @@ LONG = 131072
 
 
 def count_rows(full: bool, width: int = WIDTH) -> int:
-    """2^26 elements, or 2^20."""
-    return (1 << 26 if full else 1 << 20) // width
+    """2^26 elements, or else a few rows: but as many as take the same kernels."""
+    return (1 << 26) // width if full else max((1 << 20) // width, 128)
 
 
 class Program:

@@ -274,7 +274,8 @@ LogicalResult ScanFinder::translate(linalg::GenericOp op) {
     } else if (scalars.contains(value) && map.isIdentity()) {
       scalars.map(element, scalars.lookup(value));
       shapes.unionSets(shape, value.getAsOpaquePointer());
-    } else {
+    } else if (isRead || !value.getDefiningOp<tensor::EmptyOp>() ||
+               !map.isIdentity()) {
       return failure();
     }
   }
@@ -303,6 +304,11 @@ LogicalResult ScanFinder::translate(Operation &op) {
   bool hasScalarRows = rowMap.getNumResults() == 0;
   if (auto generic = dyn_cast<linalg::GenericOp>(op))
     return translate(generic);
+  // Destinations mean nothing to a scalar.
+  if (isa<tensor::EmptyOp>(op) ||
+      (isa<tensor::DimOp>(op) &&
+       llvm::all_of(op.getUsers(), llvm::IsaPred<tensor::EmptyOp>)))
+    return success();
   if (auto slice = dyn_cast<tensor::ExtractSliceOp>(op)) {
     std::optional<Window> window = getWindow(slice, slice.getType());
     if (!window || !isOutside(slice.getSource()) || window->axis != axis ||

@@ -7,15 +7,17 @@
 //              and a consumer, or two readers of one tensor;
 //   recompute  every consumer of a kernel takes a copy of its ops.
 //
-// When no such merge is left, neighbours that share nothing are joined too, for
-// the launch that it saves.
+// Before all that, a reduction takes in the pads and transposes that it alone
+// reads: once joined to their own producers, they could go no further. And when
+// no such merge is left, kernels that share nothing are joined too, for the
+// launch that it saves: neighbours, and tiny ones that wait for no other.
 //
 // A round makes the best merges that do not touch one another, then looks again
 // around the kernels that changed. Kernels have a bounded size, so the number
 // of rounds is bounded, and the time is linear in the block.
 //
 // Work moves down, so that it stays below the checks that guard it. Only a
-// pointwise consumer moves up to its producer, and past no check.
+// pointwise consumer or a tiny kernel moves up, and past no check.
 //
 //===----------------------------------------------------------------------===//
 
@@ -23,12 +25,15 @@
 
 #include "mlir/Dialect/ControlFlow/IR/ControlFlowOps.h"
 #include "mlir/Interfaces/LoopLikeInterface.h"
+#include "pipeline/Analysis/Estimates.h"
 
 using namespace mlir;
 using namespace raddle;
 
 /// How many readers of a tensor a kernel considers, and is recomputed in.
 static constexpr size_t kMaxReaders = 8;
+/// The elements of a result that may as well be computed long before its use.
+static constexpr double kTiny = 1 << 14;
 static constexpr int kNever = std::numeric_limits<int>::max();
 
 namespace {
@@ -38,6 +43,13 @@ struct Group : PlacedKernel {
   bool changed = true;
 
   bool isDead() const { return kernel.roots.empty(); }
+  bool onlyMoves() const {
+    return !kernel.hasReduction && llvm::all_of(kernel.ops, [](Operation *op) {
+      auto generic = dyn_cast<linalg::GenericOp>(op);
+      return generic ? llvm::hasSingleElement(*generic.getBody())
+                     : !isa<tensor::ConcatOp>(op);
+    });
+  }
   SmallVector<Operation *> getMembers() const {
     return llvm::filter_to_vector(kernel.ops, [](Operation *op) {
       return !isView(op) && !isRematerialized(op);
@@ -66,6 +78,8 @@ struct Merge {
   }
 };
 
+enum class Stage { Views, Relatives, Strangers };
+
 class Planner {
 public:
   Planner(Block &block, const Extents &extents);
@@ -78,11 +92,12 @@ private:
   void seed(const DenseMap<Value, Kernel> &attentions);
   void index();
   bool canMoveDown(const Group &group, int position) const;
+  double getSizeIfTinyAndFree(const Group &group) const;
   bool canMoveUp(const Group &group, const Group &target);
   Merge join(Group *first, Group *second);
   Merge recompute(Group *producer);
-  SmallVector<Merge, 0> findMerges(bool joinsStrangers);
-  void mergeAll(bool joinsStrangers);
+  SmallVector<Merge, 0> findMerges(Stage stage);
+  void mergeAll(Stage stage);
 
   Block &block;
   const Extents &extents;
@@ -189,6 +204,19 @@ bool Planner::canMoveDown(const Group &group, int position) const {
   });
 }
 
+/// Returns the elements of a tiny pointwise kernel that reads no result of
+/// another, and else 0.
+double Planner::getSizeIfTinyAndFree(const Group &group) const {
+  Value root = group.kernel.roots.front();
+  double size = estimateCount(extents.get(root));
+  bool isFree = llvm::none_of(group.kernel.inputs, [&](Value input) {
+    return writers.contains(stripViews(input));
+  });
+  bool isTiny =
+      cast<ShapedType>(root.getType()).hasStaticShape() && size <= kTiny;
+  return isTiny && isFree && !group.kernel.hasReduction ? size : 0;
+}
+
 /// Returns true if `group` could as well run in the place of `target`.
 bool Planner::canMoveUp(const Group &group, const Group &target) {
   auto isThere = [&](Value value) {
@@ -236,7 +264,7 @@ bool Planner::canMoveUp(const Group &group, const Group &target) {
 Merge Planner::join(Group *first, Group *second) {
   SmallVector<Value> roots;
   StringRef obstacle;
-  bool feedsSecond = false;
+  bool mayRise = getSizeIfTinyAndFree(*second) != 0;
   for (Value root : first->kernel.roots) {
     int firstUse = otherUses.at(root);
     for (Group *reader : ArrayRef(readers[root]).take_front(2))
@@ -246,12 +274,12 @@ Merge Planner::join(Group *first, Group *second) {
       obstacle = "something else needs it earlier";
     if (firstUse != kNever)
       roots.push_back(root);
-    feedsSecond |= llvm::is_contained(second->kernel.inputs, root);
+    mayRise |= llvm::is_contained(second->kernel.inputs, root);
   }
   llvm::append_range(roots, second->kernel.roots);
   if (obstacle.empty() && !canMoveDown(*first, second->position))
     obstacle = "its input is updated in place in between";
-  if (!obstacle.empty() && !(feedsSecond && canMoveUp(*second, *first)))
+  if (!obstacle.empty() && !(mayRise && canMoveUp(*second, *first)))
     return Merge::refuse(obstacle);
 
   SmallVector<Operation *> members = first->getMembers();
@@ -298,7 +326,7 @@ Merge Planner::recompute(Group *producer) {
   return merge;
 }
 
-SmallVector<Merge, 0> Planner::findMerges(bool joinsStrangers) {
+SmallVector<Merge, 0> Planner::findMerges(Stage stage) {
   SmallVector<Merge, 0> merges;
   auto consider = [&](Merge merge) {
     if (merge.refusal.empty() && merge.savedSeconds > 0)
@@ -317,11 +345,26 @@ SmallVector<Merge, 0> Planner::findMerges(bool joinsStrangers) {
   }
 
   SetVector<std::pair<Group *, Group *>> pairs;
+  std::map<double, Group *> lastTiny;
+  for (Group &group :
+       stage == Stage::Strangers ? groups : MutableArrayRef<Group>())
+    if (double size = getSizeIfTinyAndFree(group); size != 0)
+      if (Group *last = std::exchange(lastTiny[size], &group);
+          last && (changed.contains(last) || changed.contains(&group)))
+        pairs.insert({last, &group});
   for (Group *group : changed) {
+    if (stage == Stage::Views) {
+      Value root = group->kernel.roots.front();
+      if (group->onlyMoves() && otherUses.at(root) == kNever &&
+          readers[root].size() == 1 &&
+          readers[root].front()->kernel.hasReduction)
+        pairs.insert({group, readers[root].front()});
+      continue;
+    }
     consider(recompute(group));
-    if (joinsStrangers && group != groups.begin())
+    if (stage == Stage::Strangers && group != groups.begin())
       pairs.insert({group - 1, group});
-    if (joinsStrangers && group != &groups.back())
+    if (stage == Stage::Strangers && group != &groups.back())
       pairs.insert({group, group + 1});
     for (Value root : group->kernel.roots)
       for (Group *reader : ArrayRef(readers[root]).take_front(kMaxReaders / 2))
@@ -340,12 +383,12 @@ SmallVector<Merge, 0> Planner::findMerges(bool joinsStrangers) {
   return merges;
 }
 
-void Planner::mergeAll(bool joinsStrangers) {
+void Planner::mergeAll(Stage stage) {
   for (Group &group : groups)
     group.changed = true;
   for (;;) {
     index();
-    SmallVector<Merge, 0> merges = findMerges(joinsStrangers);
+    SmallVector<Merge, 0> merges = findMerges(stage);
     if (merges.empty())
       return;
     SmallVector<Merge *> queue(llvm::make_pointer_range(merges));
@@ -376,8 +419,8 @@ void Planner::mergeAll(bool joinsStrangers) {
 SmallVector<PlacedKernel, 0>
 Planner::run(const DenseMap<Value, Kernel> &attentions) {
   seed(attentions);
-  mergeAll(/*joinsStrangers=*/false);
-  mergeAll(/*joinsStrangers=*/true);
+  for (Stage stage : {Stage::Views, Stage::Relatives, Stage::Strangers})
+    mergeAll(stage);
   for (Group &group : groups) {
     for (Value input : group.kernel.inputs) {
       StringRef &why = group.keptApart.emplace_back();

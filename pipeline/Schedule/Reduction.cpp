@@ -7,8 +7,9 @@
 // one sweep to the next. Where its length is known only at run time, the host
 // picks among kernels for a few ranges of lengths.
 //
-// Where blocks share a row, each sweep is a kernel that leaves partial results,
-// which the next merges. The order is fixed, so equal inputs give equal bits.
+// Where blocks share a row and are no cluster, each sweep is a kernel that
+// leaves partial results, which the next merges. The order is fixed, so equal
+// inputs give equal bits.
 //
 // A reduction that cannot be reordered has one thread for each row, which makes
 // this the schedule of last resort.
@@ -54,7 +55,9 @@ private:
   void storeResults(Seat &seat, const Plan &plan, ValueRange total);
   void emitWhole(const Plan &plan, const RowLayout &layout);
   void emitSplit(const Plan &plan, const RowLayout &layout);
-  void emit(RowProblem problem);
+  bool isStreamed() const;
+  SmallVector<RowLayout, 0> getLayouts(RowProblem problem);
+  void emit(const RowProblem &problem);
   void emitFewOrMany(RowProblem problem);
   void emitRanges(RowProblem problem, ArrayRef<int64_t> limits);
 
@@ -214,25 +217,37 @@ void ReductionSchedule::emitSplit(const Plan &plan, const RowLayout &layout) {
 // Choices
 //===----------------------------------------------------------------------===//
 
-void ReductionSchedule::emit(RowProblem problem) {
-  // One sweep in the online form beats holding a long row.
-  int64_t length = space.length.asConstant().value_or(INT64_MAX);
-  bool isOnline = !online.revisitsRows && length > 2 * kWarpRow;
-  if (isOnline)
+/// One sweep in the online form beats holding a long row.
+bool ReductionSchedule::isStreamed() const {
+  return !online.revisitsRows &&
+         space.length.asConstant().value_or(INT64_MAX) > 2 * kWarpRow;
+}
+
+SmallVector<RowLayout, 0> ReductionSchedule::getLayouts(RowProblem problem) {
+  if (!plain.revisitsRows || isStreamed())
     problem.heldWords = 0;
+  return getRowLayouts(problem, team, emitter);
+}
+
+void ReductionSchedule::emit(const RowProblem &problem) {
   RowLayout layout =
-      choose(emitter.fusion, "reduce", getRowLayouts(problem, team, emitter),
+      choose(emitter.fusion, "reduce", getLayouts(problem),
              [](const RowLayout &candidate) {
-               return Parameters{{"threads", candidate.rowThreads}};
+               return Parameters{{"threads", candidate.rowThreads},
+                                 {"cluster", candidate.isCluster}};
              });
-  const Plan &plan = isOnline || layout.steps == 0 ? online : plain;
-  layout.splits == 1 ? emitWhole(plan, layout) : emitSplit(plan, layout);
+  const Plan &plan = isStreamed() || layout.steps == 0 ? online : plain;
+  if (layout.isCluster || layout.splits == 1)
+    return emitWhole(plan, layout);
+  emitSplit(plan, layout);
 }
 
 /// Long rows that are not counted are split only if they turn out to be few.
 void ReductionSchedule::emitFewOrMany(RowProblem problem) {
-  if (!problem.alongRow || space.rows.asConstant() ||
-      getRowLayouts(problem, team, emitter).front().splits == 1)
+  if (!problem.alongRow || space.rows.asConstant())
+    return emit(problem);
+  if (RowLayout layout = getLayouts(problem).front();
+      layout.isCluster || layout.splits == 1)
     return emit(problem);
   flow.branch(
       index.lessThan(space.rows, kManyRows), [&] { emit(problem); },
@@ -265,8 +280,6 @@ void ReductionSchedule::run() {
   bool mayShare = plain.phases.front().mayShare();
   RowProblem problem = describeRows(space, team, reductions, mayShare);
   problem.mayShare = mayShare;
-  if (!plain.revisitsRows)
-    problem.heldWords = 0;
   if (!team.isGrid() || !problem.mayShare || space.length.asConstant())
     return emitFewOrMany(problem);
 

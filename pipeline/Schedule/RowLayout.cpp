@@ -4,12 +4,15 @@
 
 #include "dialects/GpuTarget.h"
 #include "pipeline/Analysis/Estimates.h"
+#include "pipeline/Schedule/Warpgroups.h"
 
 using namespace mlir;
 using namespace raddle;
 
 static constexpr int64_t kWarp = GpuTarget::kWarpSize;
 static constexpr int64_t kMaxRowThreads = 512;
+/// The blocks of the largest cluster that every GPU with clusters has.
+static constexpr int64_t kMaxCluster = 8;
 /// The registers that a thread gives to its part of a row. Twice as many fit,
 /// but leave room for few other threads.
 static constexpr int64_t kRowRegisters = 32;
@@ -38,7 +41,8 @@ public:
         busyThreads(kBusyThreads *
                     GpuTarget::of(emitter.fusion).multiprocessors),
         length(problem.length.asConstant().value_or(problem.likelyLength)),
-        isBounded(problem.isBounded || problem.length.asConstant()) {}
+        isBounded(problem.isBounded || problem.length.asConstant()),
+        hasClusters(team.isGrid() && Warpgroups::canRun(emitter.fusion)) {}
 
   SmallVector<RowLayout, 0> run();
 
@@ -46,6 +50,7 @@ private:
   int64_t getFewestRowThreads() const;
   int64_t chooseRowThreads() const;
   RowLayout layOutAlongRows(int64_t rowThreads) const;
+  std::optional<RowLayout> layOutCluster() const;
   RowLayout layOutAcrossRows() const;
   RowLayout split(RowLayout layout) const;
 
@@ -53,7 +58,7 @@ private:
   const Team &team;
   IndexAlgebra &index;
   int64_t busyThreads, length;
-  bool isBounded;
+  bool isBounded, hasClusters;
 };
 
 } // namespace
@@ -95,6 +100,23 @@ RowLayout LayoutChooser::layOutAlongRows(int64_t rowThreads) const {
   int64_t most = getShare(problem) / layout.width;
   if (isBounded && steps <= (problem.heldWords ? 2 * most : most))
     layout.steps = std::max<int64_t>(steps, 1);
+  return layout;
+}
+
+/// A row that is too long for the registers of one block may fit a cluster's.
+std::optional<RowLayout> LayoutChooser::layOutCluster() const {
+  int64_t threads = roundUpToPowerOfTwo(1.0 * length / getShare(problem));
+  if (!hasClusters || !problem.length.asConstant() || problem.heldWords == 0 ||
+      threads <= kMaxRowThreads || threads > 2 * kMaxCluster * kMaxRowThreads)
+    return std::nullopt;
+  // With small blocks, one loads while another on its multiprocessor stores.
+  int64_t blocks = std::min(threads / (kMaxRowThreads / 2), kMaxCluster);
+  RowLayout layout =
+      layOutAlongRows(std::min(threads / blocks, kMaxRowThreads));
+  layout.steps =
+      llvm::divideCeil(length / layout.width, blocks * layout.rowThreads);
+  layout.splits = blocks;
+  layout.isCluster = true;
   return layout;
 }
 
@@ -150,7 +172,10 @@ SmallVector<RowLayout, 0> LayoutChooser::run() {
   if (!problem.alongRow)
     return {split(layOutAcrossRows())};
   int64_t best = chooseRowThreads();
-  SmallVector<RowLayout, 0> layouts{split(layOutAlongRows(best))};
+  SmallVector<RowLayout, 0> layouts;
+  if (std::optional<RowLayout> cluster = layOutCluster())
+    layouts.push_back(*cluster);
+  layouts.push_back(split(layOutAlongRows(best)));
   if (team.isGrid() && problem.mayShare)
     for (int64_t other : {best / 2, best * 2, best * 4})
       if (other >= getFewestRowThreads() && other <= kMaxRowThreads)

@@ -32,8 +32,9 @@ struct RowLayout {
   /// they stay in registers between sweeps. Else it loops, `unroll` at a time.
   int64_t steps = 0, unroll = 1;
   /// The blocks that share each row. If more than one, each leaves a partial
-  /// result in memory.
+  /// result in memory, unless they are a cluster and tell one another.
   LinearForm splits = 1;
+  bool isCluster = false;
 
   int64_t getRowsPerThread() const { return alongRow ? 1 : width; }
   int64_t getSlots() const { return threads / rowThreads; }

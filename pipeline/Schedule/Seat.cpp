@@ -5,6 +5,8 @@
 #include "dialects/GpuTarget.h"
 #include "mlir/Dialect/GPU/IR/GPUDialect.h"
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
+#include "mlir/Dialect/LLVMIR/NVVMDialect.h"
+#include "pipeline/Schedule/TensorMap.h"
 #include "pipeline/Schedule/WarpOps.h"
 
 using namespace mlir;
@@ -27,8 +29,17 @@ void Seat::forEach(Team &team, StringRef name, const RowSpace &space,
   team.forEachTile(
       name, index.multiply(tiles, layout.splits), layout.threads,
       [&](const LinearForm &block, const LinearForm &thread) {
-        Indices place = index.delinearize(block, {layout.splits, tiles});
         Seat seat(team, space, layout);
+        Indices place;
+        if (layout.isCluster) {
+          int64_t blocks = layout.splits.getConstant();
+          place = {index.digit(block, 1, blocks), index.divide(block, blocks)};
+          team.setCluster(blocks);
+          NVVM::ClusterArriveRelaxedOp::create(
+              space.emitter.builder, space.emitter.loc, /*aligned=*/nullptr);
+        } else {
+          place = index.delinearize(block, {layout.splits, tiles});
+        }
         seat.split = place[0];
         seat.slot =
             index.digit(thread, layout.alongRow ? layout.rowThreads : 1, slots);
@@ -81,12 +92,13 @@ void Seat::divideRow() {
     if (end != 0)
       steps.add(index.both(hasRow, index.lessThan(i, end)), points);
   };
-  add(member, head, getPoints(member, 1));
+  LinearForm own = split * layout.rowThreads + member;
+  add(own, head, getPoints(own, 1));
   for (int64_t step : llvm::seq(layout.steps)) {
-    LinearForm number = member + step * layout.rowThreads;
+    LinearForm number = own + layout.splits * (step * layout.rowThreads);
     add(number, vectors, getVector(number));
   }
-  add(member, tail, getPoints(space.length - tail + member, 1));
+  add(own, tail, getPoints(space.length - tail + own, 1));
 }
 
 /// Keeps LLVM and ptxas from unrolling the loop whose body is being built.
@@ -158,13 +170,43 @@ Values Seat::mergeLanes(const Phase &phase, Values state, int64_t lanes,
   return state;
 }
 
+/// Has lane l of each warp store the warp's `state` in block l of the cluster,
+/// at `address` of `shared`, and waits until all have.
+void Seat::tellCluster(ValueRange state, ValueRange shared,
+                       const LinearForm &address) {
+  OpBuilder &builder = emitter.builder;
+  Location loc = emitter.loc;
+  // A block's shared memory is not there before it has started.
+  if (!std::exchange(hasMetCluster, true))
+    NVVM::ClusterWaitOp::create(builder, loc, /*aligned=*/nullptr);
+  LinearForm lane = index.digit(member, 1, kWarp);
+  flow.branch(index.lessThan(lane, layout.splits), [&] {
+    auto remote = builder.getType<LLVM::LLVMPointerType>(
+        static_cast<unsigned>(NVVM::NVVMMemorySpace::SharedCluster));
+    for (auto [value, memory] : llvm::zip_equal(state, shared)) {
+      Value own = getSharedPointer(emitter, memory, address);
+      Value theirs = NVVM::MapaOp::create(builder, loc, remote, own,
+                                          getInt32(emitter, lane));
+      Value bits = value;
+      if (value.getType().isIndex())
+        bits = arith::IndexCastOp::create(builder, loc, builder.getI64Type(),
+                                          value);
+      LLVM::StoreOp::create(builder, loc, bits, theirs);
+    }
+  });
+  NVVM::ClusterArriveOp::create(builder, loc, /*aligned=*/nullptr);
+  NVVM::ClusterWaitOp::create(builder, loc, /*aligned=*/nullptr);
+}
+
 Values Seat::mergeThreads(const Phase &phase, Values state) {
   OpBuilder &builder = emitter.builder;
   Location loc = emitter.loc;
   int64_t slots = layout.getSlots(), stride = layout.alongRow ? 1 : slots;
   int64_t inWarp = std::clamp<int64_t>(kWarp / stride, 1, layout.rowThreads);
   state = mergeLanes(phase, state, inWarp, stride);
-  int64_t warps = layout.rowThreads / inWarp;
+  int64_t inBlock = layout.rowThreads / inWarp;
+  int64_t warps =
+      inBlock * (layout.isCluster ? layout.splits.getConstant() : 1);
   if (warps == 1)
     return state;
 
@@ -174,19 +216,25 @@ Values Seat::mergeThreads(const Phase &phase, Values state) {
   auto getAddress = [&](const LinearForm &warp) {
     return layout.alongRow ? slot * warps + warp : warp * slots + slot;
   };
-  flow.branch(index.lessThan(index.digit(member, 1, inWarp), 1), [&] {
-    for (auto [value, memory] : llvm::zip_equal(state, shared))
-      createStores(builder, loc, index, memory,
-                   getAddress(index.divide(member, inWarp)), value);
-  });
-  gpu::BarrierOp::create(builder, loc);
+  LinearForm warp = index.divide(member, inWarp);
+  if (layout.isCluster) {
+    tellCluster(state, shared, split * inBlock + warp);
+  } else {
+    flow.branch(index.lessThan(index.digit(member, 1, inWarp), 1), [&] {
+      for (auto [value, memory] : llvm::zip_equal(state, shared))
+        createStores(builder, loc, index, memory, getAddress(warp), value);
+    });
+    gpu::BarrierOp::create(builder, loc);
+  }
 
   // A thread reads the parts of a few warps, and the lanes share more.
   int64_t lanes =
       warps > 4 && llvm::isPowerOf2_64(warps) ? std::min(inWarp, warps) : 1;
   Indices addresses;
-  for (int64_t i = 0; i < warps; i += lanes)
-    addresses.push_back(getAddress(index.digit(member, 1, lanes) + i));
+  for (int64_t i : llvm::seq(warps / lanes))
+    addresses.push_back(getAddress(
+        layout.alongRow ? index.digit(member, 1, lanes) * (warps / lanes) + i
+                        : index.digit(member, 1, lanes) + i * lanes));
   SmallVector<Values> parts(addresses.size());
   for (Value memory : shared)
     for (auto [part, value] : llvm::zip_equal(

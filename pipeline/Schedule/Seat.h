@@ -23,7 +23,8 @@ public:
       llvm::function_ref<Values(llvm::ArrayRef<Point>, mlir::ValueRange)>;
   Values sweep(mlir::ValueRange state, Visitor visit);
 
-  /// Gives every thread of a row in this block what all of them have together.
+  /// Gives every thread of a row in this block, or this cluster, what all of
+  /// them have together.
   Values mergeThreads(const Phase &phase, Values state);
 
   /// Runs `body` in one thread of each row in this block.
@@ -53,6 +54,8 @@ private:
                                         int64_t count) const;
   void divideRow();
   Values stream(mlir::ValueRange state, Visitor visit);
+  void tellCluster(mlir::ValueRange state, mlir::ValueRange shared,
+                   const LinearForm &address);
   Values mergeLanes(const Phase &phase, Values state, int64_t lanes,
                     int64_t stride);
 
@@ -65,6 +68,7 @@ private:
   /// The vectors start at `start`, which is `head` unless there are none.
   LinearForm head, start, vectors, tail;
   Steps steps;
+  bool hasMetCluster = false;
 };
 
 } // namespace raddle

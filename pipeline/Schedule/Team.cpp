@@ -100,3 +100,14 @@ void Team::setResidentBlocks(int64_t blocks) {
       builder.getDictionaryAttr({{NVVM::NVVMDialect::getMinctasmAttrName(),
                                   builder.getI32IntegerAttr(blocks)}}));
 }
+
+void Team::setCluster(int64_t blocks) {
+  Operation *grid = forall->getParentOp();
+  NamedAttrList directives(
+      grid->getAttrOfType<DictionaryAttr>(kDirectivesAttrName));
+  directives.set(
+      NVVM::NVVMDialect::getClusterDimAttrName(),
+      builder.getDenseI32ArrayAttr({static_cast<int32_t>(blocks), 1, 1}));
+  grid->setAttr(kDirectivesAttrName,
+                directives.getDictionary(builder.getContext()));
+}

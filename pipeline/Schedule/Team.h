@@ -44,6 +44,9 @@ public:
   /// registers by starting loads late.
   void setResidentBlocks(int64_t blocks);
 
+  /// Within a grid's `forEachTile`: successive tiles form clusters of `blocks`.
+  void setCluster(int64_t blocks);
+
 private:
   LinearForm enterForall(const LinearForm &count, Level mapped);
 

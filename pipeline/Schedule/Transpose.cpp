@@ -218,7 +218,7 @@ LogicalResult raddle::scheduleTranspose(ElementEmitter &emitter, Team &team,
     SmallVector<Value> staged = findStaged(emitter.fusion, along, down);
     if (isShort || staged.empty() || staged.size() > kMaxStaged ||
         (2 * height >= tallest && 2 * wide >= widest &&
-         (height * wide == 1 || fitsSquares(emitter, axis, height, wide))))
+         fitsSquares(emitter, axis, height, wide)))
       emitSquares(emitter, team, axis, height, wide);
     else
       emitTiles(emitter, team, axis, staged);

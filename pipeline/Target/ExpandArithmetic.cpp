@@ -117,8 +117,12 @@ Value Expander::call(StringRef name, ValueRange operands) {
       !onHost && wide.isF32() && flags &&
       bitEnumContainsAll(flags.getFastMathFlagsAttr().getValue(),
                          arith::FastMathFlags::afn);
+  if (mayApproximate && name == "exp")
+    arguments.front() = make<arith::MulFOp>(
+        arguments.front(),
+        make<arith::ConstantOp>(getF32FloatAttr(llvm::numbers::log2ef)));
   // One instruction, as it flushes subnormal results.
-  if (mayApproximate && name == "exp2")
+  if (mayApproximate && (name == "exp" || name == "exp2"))
     return resize(
         LLVM::CallIntrinsicOp::create(
             *this, wide, getStringAttr("llvm.nvvm.ex2.approx.ftz"), arguments)
@@ -128,7 +132,7 @@ Value Expander::call(StringRef name, ValueRange operands) {
   std::string symbol = onHost ? kImportPrefix.str() : "__nv_";
   if (mayApproximate &&
       llvm::is_contained<std::initializer_list<StringRef>>(
-          {"cos", "exp", "log", "log10", "log2", "sin", "tan"}, name))
+          {"cos", "log", "log10", "log2", "sin", "tan"}, name))
     symbol += "fast_";
   symbol += name;
   if (wide.isF32())

@@ -11,7 +11,9 @@ gpu.module @kernels {
 
   // CHECK-LABEL: func @approximate_on_request
   // CHECK-NEXT:  @__nv_expf(
-  // CHECK-NEXT:  @__nv_fast_expf(
+  // CHECK-NEXT:  arith.constant 1.44269502
+  // CHECK-NEXT:  arith.mulf
+  // CHECK-NEXT:  "llvm.nvvm.ex2.approx.ftz"
   // CHECK-NEXT:  @__nv_exp(
   func.func @approximate_on_request(%x: f32, %y: f64) -> (f32, f32, f64) {
     %exact = math.exp %x : f32
