@@ -199,6 +199,15 @@ def test_one_artifact_for_several_gpus(saxpy, tmp_path):
     assert os.listdir(tmp_path) == ["saxpy.so"]
 
 
+def test_artifacts_hold_no_files(saxpy, double, tmp_path):
+    saxpy.save(tmp_path / "0.so")
+    double.save(tmp_path / "1.so")
+    before = len(os.listdir("/proc/self/fd"))
+    programs = [raddle.load(tmp_path / f"{number % 2}.so") for number in range(100)]
+    assert len(os.listdir("/proc/self/fd")) == before
+    assert [len(program.arguments) for program in programs] == [3, 1] * 50
+
+
 def test_constants_are_stored_and_uploaded_once(rng, tmp_path):
     weights = rng.standard_normal(1 << 18, np.float32)
     kind, blob = f"tensor<{weights.size}xf32>", f"0x04000000{weights.tobytes().hex()}"

@@ -1,5 +1,6 @@
 add_subdirectory(Analysis)
 add_subdirectory(Simplify)
+add_subdirectory(External)
 add_subdirectory(Input)
 add_subdirectory(Structurize)
 add_subdirectory(Check)
@@ -13,4 +14,4 @@ raddle_add_library(RaddlePipeline
   Compiler.cpp
   Pipeline.cpp
   LINK RaddleInput RaddleStructurize RaddleCheck RaddleFuse RaddleBufferize RaddleSchedule
-       RaddleMap RaddleTarget)
+       RaddleMap RaddleTarget RaddleExternal)

@@ -10,6 +10,7 @@
 #include "mlir/Pass/PassRegistry.h"
 #include "pipeline/Bufferize/Passes.h"
 #include "pipeline/Check/Passes.h"
+#include "pipeline/External/Passes.h"
 #include "pipeline/Fuse/Passes.h"
 #include "pipeline/Input/Passes.h"
 #include "pipeline/Map/Passes.h"
@@ -24,6 +25,8 @@ using namespace raddle;
 namespace raddle {
 #define GEN_PASS_REGISTRATION
 #include "pipeline/Simplify/Passes.h.inc"
+#define GEN_PASS_REGISTRATION
+#include "pipeline/External/Passes.h.inc"
 #define GEN_PASS_REGISTRATION
 #include "pipeline/Input/Passes.h.inc"
 #define GEN_PASS_REGISTRATION
@@ -49,6 +52,7 @@ void raddle::addStage(OpPassManager &pm, Stage stage,
     pm.addPass(createSelectEntryPass({options.entry}));
     pm.addPass(createCheckLanguagePass());
     pm.addPass(createOrderGraphsPass());
+    pm.addPass(createFindExternalsPass());
     pm.addPass(createLowerTosaPass());
     // Before inlining, which may take affine ops out of their scope.
     pm.addPass(createLowerToCorePass());
@@ -78,6 +82,7 @@ void raddle::addStage(OpPassManager &pm, Stage stage,
     function.addPass(createWidenStencilsPass());
     function.addPass(createPackOperandsPass());
     function.addPass(createFormFusionsPass());
+    function.addPass(createWrapExternalsPass());
     function.addPass(createSimplifyPass());
     return;
   }
@@ -86,6 +91,7 @@ void raddle::addStage(OpPassManager &pm, Stage stage,
     pm.addPass(createSimplifyPass());
     return;
   case Stage::Schedule:
+    pm.addPass(createUnwrapExternalsPass());
     pm.addPass(createLowerCopiesPass());
     pm.addPass(createAssignMappingPass());
     pm.addPass(createOffloadScalarCodePass());
@@ -134,6 +140,7 @@ void raddle::registerDialects(DialectRegistry &registry) {
 
 void raddle::registerPasses() {
   registerRaddleSimplifyPasses();
+  registerRaddleExternalPasses();
   registerRaddleInputPasses();
   registerRaddleStructurizePasses();
   registerRaddleCheckPasses();

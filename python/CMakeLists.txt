@@ -19,6 +19,7 @@ nanobind_add_module(raddle-native NB_DOMAIN raddle NB_SUPPRESS_WARNINGS NOMINSIZ
   native/Compiler.cpp
   native/Device.cpp
   native/Dlpack.cpp
+  native/Externals.cpp
   native/Native.cpp
   native/Program.cpp
   native/Values.cpp)

@@ -139,6 +139,8 @@ inline constexpr char kEndBody[] = "raddle_end_body";
 inline constexpr char kRead[] = "raddle_read";
 /// ()
 inline constexpr char kWait[] = "raddle_wait";
+/// (external, words *): its arguments and then its results, as in a frame.
+inline constexpr char kExternal[] = "raddle_external";
 /// (site) -> 0
 inline constexpr char kFail[] = "raddle_fail";
 } // namespace service
@@ -196,6 +198,8 @@ struct Variant {
   /// The code of each entry.
   const EntryCode *code;
   List<const Constant> constants;
+  /// The functions that the caller must have registered.
+  List<const RaddleEntry> externals;
 };
 
 /// The runtime fills in `address` before any of the artifact's code runs.

@@ -3,6 +3,7 @@
 #include "runtime/Artifact.h"
 
 #include <algorithm>
+#include <atomic>
 #include <cerrno>
 #include <dlfcn.h>
 #include <elf.h>
@@ -12,6 +13,7 @@
 #include <sys/stat.h>
 #include <system_error>
 #include <unistd.h>
+#include <utility>
 
 using namespace raddle;
 using namespace raddle::runtime;
@@ -118,14 +120,26 @@ Error Artifact::copy(std::string_view bytes) {
   return {};
 }
 
+/// dlopen takes equal paths for the same library, and a descriptor's number is
+/// soon reused. So each path spells a serial number, in parts with no meaning.
+static std::string makeUniquePath(int file) {
+  static std::atomic<uint64_t> count;
+  std::string path = "/proc/self/fd/";
+  for (uint64_t bits = ++count; bits; bits >>= 1)
+    path += bits & 1 ? "./" : "/";
+  return concat(path, file);
+}
+
 Error Artifact::load() {
-  std::string path = concat("/proc/self/fd/", file);
+  std::string path = makeUniquePath(file);
   // Other code may have loaded a library by this path, and closed its file.
   while (void *stale = dlopen(path.c_str(), RTLD_LAZY | RTLD_NOLOAD)) {
     dlclose(stale);
     path.insert(0, "/.");
   }
   library = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
+  // A process may hold more artifacts than it may hold open files.
+  close(std::exchange(file, -1));
   void *symbol = library ? dlsym(library, abi::kDescriptionSymbol) : nullptr;
   if (!symbol)
     return badArtifact("cannot load the artifact: ", dlerror());

@@ -29,7 +29,7 @@ private:
   Error copy(std::string_view bytes);
   Error load();
 
-  /// Stays open while the library is loaded: its number is the library's path.
+  /// The copy, until it is loaded.
   int file = -1;
   void *library = nullptr;
 };

@@ -7,6 +7,7 @@ add_library(obj.RaddleRuntime OBJECT
   Device.cpp
   Driver.cpp
   Error.cpp
+  Externals.cpp
   Graphs.cpp
   Imports.cpp
   Mailbox.cpp

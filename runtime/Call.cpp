@@ -26,7 +26,9 @@ static RaddleValue unpack(const RaddleType &type, const uint64_t *words) {
   RaddleValue value = {};
   value.element = type.element;
   value.rank = type.rank;
-  value.i64 = words[0];
+  std::memcpy(&value.i64, words,
+              type.rank == RADDLE_SCALAR ? raddleElementBytes(type.element)
+                                         : sizeof(*words));
   std::copy_n(words + 1, countWords(type) - 1, value.shape);
   return value;
 }
@@ -234,6 +236,32 @@ uint64_t Call::wait() {
   busy = false;
   ++statistics.hostSyncs;
   return record(device.wait(stream, mailboxes));
+}
+
+uint64_t Call::callExternal(uint64_t index, const uint64_t *words) {
+  if (mailboxes.back().page->status && !stream.isCaptured())
+    return wait();
+  if (!submit())
+    return false;
+  busy = true;
+
+  const RaddleEntry &signature = program.variant->externals[index];
+  std::vector<RaddleValue> values;
+  for (std::span types :
+       {std::span(signature.arguments, signature.numArguments),
+        std::span(signature.results, signature.numResults)}) {
+    for (const RaddleType *type : types) {
+      values.push_back(unpack(*type, words));
+      words += countWords(*type);
+    }
+  }
+  auto [function, user] = program.externals[index];
+  const char *failure =
+      function(user, stream.handle, values.data(), signature.numArguments,
+               values.data() + signature.numArguments, signature.numResults);
+  return !failure ||
+         record(makeError(RADDLE_ERROR_EXTERNAL, "the external function '",
+                          signature.name, "' failed: ", failure));
 }
 
 uint64_t Call::fail(uint64_t site) {

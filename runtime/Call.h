@@ -35,6 +35,7 @@ public:
   uint64_t endBody();
   uint64_t read(uint64_t slot, uint64_t from, uint64_t bytes);
   uint64_t wait();
+  uint64_t callExternal(uint64_t index, const uint64_t *words);
   uint64_t fail(uint64_t site);
 
   RaddleStatistics statistics = {};

@@ -4,6 +4,7 @@
 #define RADDLE_RUNTIME_DEVICE_H
 
 #include "runtime/Driver.h"
+#include "runtime/Externals.h"
 #include "runtime/Mailbox.h"
 #include "runtime/Pool.h"
 
@@ -56,6 +57,7 @@ public:
   Error wait(Stream stream);
 
   Driver driver;
+  Externals externals;
   Pool pool{driver};
   PostOffice postOffice{driver};
   char name[256] = {};

@@ -77,6 +77,7 @@ void *raddle::runtime::findImport(std::string_view name) {
       {abi::service::kEndBody, service<&Call::endBody>()},
       {abi::service::kRead, service<&Call::read>()},
       {abi::service::kWait, service<&Call::wait>()},
+      {abi::service::kExternal, service<&Call::callExternal>()},
       {abi::service::kFail, service<&Call::fail>()},
 
       {"__extendhfsf2", function(convert<float, _Float16>)},

@@ -13,6 +13,10 @@ Error Program::load(uint32_t flags) {
     return invalidArgument("unknown load flags ", flags);
   if (Error error = chooseVariant())
     return error;
+  for (const RaddleEntry *wanted : variant->externals.all())
+    if (Error error =
+            device->externals.find(wanted->name, externals.emplace_back()))
+      return error;
   return device->withContext([&] {
     for (const abi::Module *code : variant->modules.all())
       if (Error error = loadModule(*code, flags & RADDLE_LOAD_CUBIN_ONLY))

@@ -40,6 +40,7 @@ public:
   /// Keeps the artifact alive.
   std::shared_ptr<const abi::Variant> variant;
   std::vector<uint64_t> constants;
+  std::vector<External> externals;
 
 private:
   struct Function {

@@ -43,6 +43,8 @@ typedef enum RaddleErrorCode {
   RADDLE_ERROR_CHECK_FAILED = 5,
   /// The driver failed. The message has the step and the driver's error name.
   RADDLE_ERROR_DRIVER = 6,
+  /// An external function is not registered, or failed.
+  RADDLE_ERROR_EXTERNAL = 7,
 } RaddleErrorCode;
 
 RaddleErrorCode raddleErrorCode(const RaddleError *error);
@@ -202,6 +204,23 @@ size_t raddleArtifactNumEntries(const RaddleArtifact *artifact);
 /// was loaded from it is.
 const RaddleEntry *raddleArtifactEntry(const RaddleArtifact *artifact,
                                        size_t index);
+
+//===----------------------------------------------------------------------===//
+// External functions
+//===----------------------------------------------------------------------===//
+
+/// Serves a function that a program marked `raddle.external`. It queues work on
+/// `stream` that fills the results, and returns null, or else a message, which
+/// is copied at once. Tensors are dense and aligned to 16 bytes.
+typedef const char *(*RaddleExternal)(void *user, RaddleStream stream,
+                                      const RaddleValue *arguments,
+                                      size_t numArguments,
+                                      const RaddleValue *results,
+                                      size_t numResults);
+
+/// Gives `function` to the programs that are loaded on `device` from now on.
+void raddleDeviceRegister(RaddleDevice *device, const char *name,
+                          RaddleExternal function, void *user);
 
 //===----------------------------------------------------------------------===//
 // Programs and calls

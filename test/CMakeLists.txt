@@ -6,5 +6,7 @@ add_subdirectory(Analysis)
 add_subdirectory(runtime)
 add_subdirectory(simulator)
 
-# integration/installed builds it as a user does. Here it is built for the linter.
+# integration/installed builds these as a user does. Here they are built for the linter.
+add_executable(raddle-external-sort ${PROJECT_SOURCE_DIR}/examples/external_sort.c)
+target_link_libraries(raddle-external-sort PRIVATE RaddleRuntime)
 raddle_add_objects(Examples ${PROJECT_SOURCE_DIR}/examples/compile_from_cpp.cpp)

@@ -56,6 +56,11 @@ def test_c(prefix, examples):
     assert run(examples / "call_from_c", examples / "saxpy.so", simulator) == "12 24 36 48\n"
 
 
+def test_external_function(prefix, examples):
+    simulator = prefix / "lib" / "libraddle_sim.so"
+    assert run(examples / "external_sort", examples / "median.so", simulator) == "4\n"
+
+
 def test_cpp(prefix, examples, tmp_path):
     compiler, simulator = examples / "compile_from_cpp", prefix / "lib" / "libraddle_sim.so"
     assert str(BUILD) not in run("ldd", compiler)

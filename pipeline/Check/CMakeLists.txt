@@ -3,6 +3,7 @@ raddle_add_library(RaddleCheck
   Bounds.cpp
   Calls.cpp
   Check.cpp
+  Externals.cpp
   Language.cpp
   MemorySpaces.cpp
   CheckForalls.cpp

@@ -2,6 +2,7 @@
 
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "pipeline/Check/Rules.h"
+#include "pipeline/External/External.h"
 #include "llvm/Support/FormatVariadic.h"
 
 using namespace mlir;
@@ -52,10 +53,13 @@ void CallChecker::reportRecursion(func::FuncOp callee) {
 
 uint64_t CallChecker::visit(func::CallOp call) {
   auto callee = symbols.lookup<func::FuncOp>(call.getCallee());
+  if (callee && callee->hasAttr(kExternalAttrName))
+    return 0;
   if (!callee || callee.isExternal()) {
     report.add(call.getLoc(),
                formatv("call to @{0}, which has no body", call.getCallee()),
-               "every call is inlined; define the function in this file");
+               "every call is inlined; define the function in this file, or "
+               "mark it raddle.external");
     return 0;
   }
   path.push_back(call);

@@ -42,6 +42,7 @@ struct CheckLanguagePass
     Report report;
     checkLanguage(getOperation(), report);
     checkCalls(getOperation(), report);
+    checkExternals(getOperation(), report);
     if (report.empty())
       return;
     checkBounds(getOperation(), report);
@@ -59,8 +60,8 @@ struct CheckPreconditionsPass
   void runOnOperation() override {
     markAllAnalysesPreserved();
     Report report;
-    for (auto *rule : {checkLanguage, checkCalls, checkStructure, checkBounds,
-                       checkMemorySpaces})
+    for (auto *rule : {checkLanguage, checkCalls, checkExternals,
+                       checkStructure, checkBounds, checkMemorySpaces})
       rule(getOperation(), report);
     if (failed(checkForalls(getOperation())) || !report.empty())
       signalPassFailure();

@@ -38,8 +38,9 @@ static bool isInLanguage(Operation *op) {
   return llvm::is_contained<StringRef>(
              {"arith", "cf", "index", "math", "scf", "tensor", "ub"},
              dialect) ||
-         isa<func::FuncOp, func::CallOp, func::ReturnOp, GraphOp, YieldOp,
-             bufferization::AllocTensorOp, bufferization::DeallocTensorOp,
+         isa<func::FuncOp, func::CallOp, func::ReturnOp, ExternalCallOp,
+             GraphOp, YieldOp, bufferization::AllocTensorOp,
+             bufferization::DeallocTensorOp,
              bufferization::MaterializeInDestinationOp,
              bufferization::ToBufferOp, bufferization::ToTensorOp,
              memref::AllocOp, memref::AllocaOp, memref::AtomicRMWOp,

@@ -31,8 +31,11 @@ private:
 /// no cycle.
 void checkLanguage(mlir::ModuleOp module, Report &report);
 
-/// Every call can be inlined.
+/// Every call can be inlined, or is of an external function.
 void checkCalls(mlir::ModuleOp module, Report &report);
+
+/// External functions have signatures that C can serve, and run on the host.
+void checkExternals(mlir::ModuleOp module, Report &report);
 
 /// No index that is known now lies outside its tensor or memref.
 void checkBounds(mlir::ModuleOp module, Report &report);

@@ -51,7 +51,7 @@ private:
   void writeNote();
   Constant *writeImport(StringRef symbol);
   Constant *writeType(Type type, bool writable);
-  Constant *writeEntry(ModuleOp module);
+  Constant *writeEntry(DictionaryAttr entry);
   FailureOr<Constant *> writeVariant(const Variant &variant);
 
   /// Returns the address of a copy of `value`.
@@ -135,13 +135,12 @@ Constant *Writer::writeType(Type type, bool writable) {
        builder.getInt32(writable)});
 }
 
-Constant *Writer::writeEntry(ModuleOp module) {
-  auto entry = module->getAttrOfType<DictionaryAttr>(kEntryAttrName);
+Constant *Writer::writeEntry(DictionaryAttr entry) {
   auto type = cast<FunctionType>(entry.getAs<TypeAttr>("type").getValue());
-  ArrayRef<bool> writable = entry.getAs<DenseBoolArrayAttr>("writable");
+  auto writable = entry.getAs<DenseBoolArrayAttr>("writable");
   SmallVector<Constant *> arguments, results;
   for (auto [index, argument] : llvm::enumerate(type.getInputs()))
-    arguments.push_back(writeType(argument, writable[index]));
+    arguments.push_back(writeType(argument, writable && writable[index]));
   for (Type result : type.getResults())
     results.push_back(writeType(result, /*writable=*/false));
   return record({string(entry.getAs<StringAttr>("name")), list(arguments),
@@ -150,7 +149,7 @@ Constant *Writer::writeEntry(ModuleOp module) {
 
 FailureOr<Constant *> Writer::writeVariant(const Variant &variant) {
   ModuleOp module = variant.module;
-  SmallVector<Constant *> modules, kernels, sites, constants;
+  SmallVector<Constant *> modules, kernels, sites, constants, externals;
   for (const KernelGroup &group : variant.groups) {
     for (LLVM::LLVMFuncOp kernel : group.kernels)
       kernels.push_back(record({string(kernel.getName()), word(modules.size()),
@@ -169,6 +168,9 @@ FailureOr<Constant *> Writer::writeVariant(const Variant &variant) {
       return failure();
     constants.push_back(record({word(constant->size), word(constant->offset)}));
   }
+  for (auto function : module->getAttrOfType<ArrayAttr>(kExternalsAttrName)
+                           .getAsRange<DictionaryAttr>())
+    externals.push_back(writeEntry(function));
 
   StringRef chip = GpuTarget::of(module).chip;
   uint64_t arch = 0;
@@ -178,7 +180,7 @@ FailureOr<Constant *> Writer::writeVariant(const Variant &variant) {
       variant.entrySymbol, builder.getVoidTy(), builder.getPtrTy());
   return record({word(arch), word(chip == "a"), list(modules), list(kernels),
                  list(sites), pointers(cast<Constant>(code.getCallee())),
-                 list(constants)});
+                 list(constants), list(externals)});
 }
 
 LogicalResult Writer::write(ArrayRef<Variant> variants,
@@ -193,9 +195,11 @@ LogicalResult Writer::write(ArrayRef<Variant> variants,
   }
   SmallVector<Constant *> slots = llvm::map_to_vector(
       imports, [&](StringRef symbol) { return writeImport(symbol); });
+  auto entry =
+      variants.front().module->getAttrOfType<DictionaryAttr>(kEntryAttrName);
   llvm::GlobalVariable *description =
-      record({list(slots), list(writeEntry(variants.front().module)),
-              list(records), word(constantData.size())});
+      record({list(slots), list(writeEntry(entry)), list(records),
+              word(constantData.size())});
   description->setLinkage(llvm::GlobalValue::ExternalLinkage);
   description->setName(abi::kDescriptionSymbol);
   return success();

@@ -49,6 +49,7 @@ private:
   void lowerLoad(memref::LoadOp load);
   void finishLoads();
   void lowerLaunch(gpu::LaunchFuncOp launch);
+  void lowerExternalCall(ExternalCallOp call);
   void lowerReturn(func::ReturnOp ret);
   void lowerChecks();
 
@@ -58,6 +59,7 @@ private:
   Value loadWord(Value words, int64_t index, Type type);
   Value loadFromFrame(size_t offset);
   Value pack(ValueRange values);
+  SmallVector<Value> toWords(ValueRange values);
   Value call(StringRef service, ValueRange arguments, Type result);
   Value callOrReturn(StringRef service, ValueRange arguments, Type result);
 
@@ -80,7 +82,7 @@ private:
   /// Each assertion and its site, or null if a service has already failed.
   SmallVector<std::pair<cf::AssertOp, Value>> checks;
   SmallVector<Attribute> sites;
-  llvm::MapVector<Attribute, int64_t> constants;
+  llvm::MapVector<Attribute, int64_t> constants, externals;
 };
 } // namespace
 
@@ -297,22 +299,37 @@ void HostLowering::lowerLaunch(gpu::LaunchFuncOp launch) {
   callOrReturn(service::kLaunch, {word(kernel.index), pack(words)}, i64);
 }
 
-void HostLowering::lowerReturn(func::ReturnOp ret) {
-  Value words = loadFromFrame(offsetof(abi::Frame, results));
-  int64_t next = 0;
-  auto store = [&](Value value) {
-    LLVM::StoreOp::create(builder, toStorage(value),
-                          getWordAddress(words, next++));
-  };
-  for (Value result : ret.getOperands()) {
-    if (!isMemRef(result)) {
-      store(result);
+/// Spells values as abi::Frame does.
+SmallVector<Value> HostLowering::toWords(ValueRange values) {
+  SmallVector<Value> words;
+  for (Value value : values) {
+    if (!isMemRef(value)) {
+      words.push_back(value);
       continue;
     }
-    store(get(result).base);
-    for (OpFoldResult size : get(result).sizes)
-      store(materialize(size));
+    words.push_back(get(value).base);
+    for (OpFoldResult size : get(value).sizes)
+      words.push_back(materialize(size));
   }
+  return words;
+}
+
+void HostLowering::lowerExternalCall(ExternalCallOp call) {
+  auto type = builder.getFunctionType(call.getInputs().getTypes(),
+                                      call.getOutputs().getTypes());
+  Attribute function = builder.getDictionaryAttr(
+      {{"name", call.getCalleeAttr()}, {"type", TypeAttr::get(type)}});
+  int64_t index =
+      externals.try_emplace(function, externals.size()).first->second;
+  callOrReturn(service::kExternal,
+               {word(index), pack(toWords(call.getOperands()))}, i64);
+}
+
+void HostLowering::lowerReturn(func::ReturnOp ret) {
+  Value words = loadFromFrame(offsetof(abi::Frame, results));
+  for (auto [index, value] : llvm::enumerate(toWords(ret.getOperands())))
+    LLVM::StoreOp::create(builder, toStorage(value),
+                          getWordAddress(words, index));
   LLVM::ReturnOp::create(builder, ValueRange());
 }
 
@@ -332,8 +349,9 @@ LogicalResult HostLowering::lower(Operation *op) {
     checks.emplace_back(check, addSite(check.getMsg()));
     return success();
   }
-  if (!touchesMemRef(op) && !isa<gpu::LaunchFuncOp, CountCopyOp, EndBodyOp,
-                                 MultiprocessorsOp, func::ReturnOp>(op))
+  if (!touchesMemRef(op) &&
+      !isa<gpu::LaunchFuncOp, CountCopyOp, EndBodyOp, ExternalCallOp,
+           MultiprocessorsOp, func::ReturnOp>(op))
     return success();
 
   LogicalResult result = success();
@@ -388,6 +406,7 @@ LogicalResult HostLowering::lower(Operation *op) {
         else
           lowerLaunch(launch);
       })
+      .Case([&](ExternalCallOp call) { lowerExternalCall(call); })
       .Case([&](func::ReturnOp op) { lowerReturn(op); })
       .Default([&](Operation *) { result = refuse(op, "on the host"); });
   eraseLater(op);
@@ -436,6 +455,8 @@ LogicalResult HostLowering::run() {
   first.eraseArguments(0, first.getNumArguments() - 1);
 
   module->setAttr(kSitesAttrName, builder.getArrayAttr(sites));
+  module->setAttr(kExternalsAttrName,
+                  builder.getArrayAttr(llvm::to_vector(externals.keys())));
   module->setAttr(kConstantsAttrName,
                   builder.getArrayAttr(llvm::to_vector(constants.keys())));
   builder.setInsertionPoint(entry);

@@ -16,6 +16,8 @@ namespace raddle::target {
 /// On the module: the entry's `name`, its `type` with unsigned integers
 /// restored, and which arguments are `writable`.
 inline constexpr llvm::StringLiteral kEntryAttrName = "raddle.entry";
+/// On the module: the `name` and `type` of each external function.
+inline constexpr llvm::StringLiteral kExternalsAttrName = "raddle.externals";
 /// On the module: the contents of each constant.
 inline constexpr llvm::StringLiteral kConstantsAttrName = "raddle.constants";
 /// On the module: the message of each check.

@@ -20,6 +20,7 @@ void Device::check(RaddleError *error) const {
   RaddleErrorCode code = raddleErrorCode(error);
   std::string message = raddleErrorMessage(error);
   raddleErrorRelease(error);
+  raiseExternalFailure();
   if (simulator && code == RADDLE_ERROR_DRIVER) {
     if (std::string fault = SIMULATOR(simulator, raddleSimLastFault)();
         !fault.empty())
@@ -144,6 +145,7 @@ void python::bindDevice(nb::module_ &module) {
              call(device, raddleOrderStreams, toStream(earlier),
                   toStream(later));
            })
+      .def("register", registerExternal)
       .def("read_counters", readCounters)
       .def("reset_counters", [](const Device &device) {
         SIMULATOR(device.simulator, raddleSimResetCounters)();

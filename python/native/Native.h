@@ -84,6 +84,12 @@ struct Buffer {
   nb::object base;
 };
 
+void registerExternal(const Device &device, const char *name,
+                      nb::handle function);
+
+/// Raises what an external function raised in this thread's call, if any did.
+void raiseExternalFailure();
+
 void bindArtifact(nb::module_ &module);
 void bindCompiler(nb::module_ &module);
 void bindDevice(nb::module_ &module);

@@ -10,6 +10,7 @@ import numpy as np
 
 from raddle import _native
 from raddle._device import Device, Stream, get_handle
+from raddle._errors import ArgumentError
 from raddle._types import ELEMENTS, Type
 
 #: DLPack's kinds of device. The simulator is an "extension device".
@@ -70,6 +71,19 @@ class Array:
         memory = np.empty(self.nbytes, np.uint8)
         self.device._native.download(memory.ctypes.data, self.pointer, self.nbytes, self.stream)
         return Array(memory.ctypes.data, self.shape, self.dtype, None, memory)
+
+    def copy_from(self, values: Any) -> None:
+        """Fills it from a NumPy array of the same type and shape."""
+        dense = np.asarray(values, order="C")
+        wanted = ELEMENTS[self.dtype].numpy
+        if dense.shape != self.shape or dense.dtype.name != wanted or not dense.dtype.isnative:
+            raise ArgumentError(
+                f"{self} cannot be filled from {dense.dtype} of shape {dense.shape}"
+            )
+        if self.device:
+            self.device._native.upload(self.pointer, dense.ctypes.data, self.nbytes, self.stream)
+        else:
+            self.numpy()[...] = dense
 
     def numpy(self) -> np.ndarray:
         if self.dtype == "bf16":

@@ -7,6 +7,7 @@ import os
 import re
 import threading
 import warnings
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from raddle import _native
@@ -41,6 +42,7 @@ class Device:
     def __init__(self, label: str, native: _native.Device, driver: str, ordinal: int) -> None:
         self._label = label
         self._native = native
+        self._externals: dict[str, Callable[..., object]] = {}
         #: The CUDA driver's library, for ctypes.
         self.driver = driver
         self.ordinal = ordinal
@@ -60,6 +62,26 @@ class Device:
         if operand.device:
             raise ArgumentError(f"the array is on {operand.device} already")
         return operand.stage(self, get_handle(stream), is_written=False)
+
+    def register(self, name: str, function: Callable[..., object]) -> None:
+        """Provides a `raddle.external` function, in place of any earlier one of that name.
+
+        It is called with the stream, the arguments and the results, and queues work that fills
+        the results. Its Arrays are lent: only that work may use their memory.
+        """
+        from raddle._array import Array
+
+        def call(stream: int, values: list[Any]) -> None:
+            for index, value in enumerate(values):
+                if isinstance(value, tuple):
+                    pointer, shape, dtype = value
+                    values[index] = Array(pointer, shape, dtype, self, None, stream)
+            self._externals[name](stream, *values)
+
+        is_new = name not in self._externals
+        self._externals[name] = function
+        if is_new:
+            self._native.register(name, call)
 
     def wait(self, stream: Stream = None) -> None:
         """Waits for a stream, and raises CheckError if a kernel there has failed."""

@@ -4,7 +4,7 @@ Whatever compiles, waits or launches releases the GIL.
 """
 
 import enum
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import IO, Any, TypeAlias
 
 #: An element type, the shape with -1 for a dynamic extent or None for a scalar, and writability.
@@ -61,6 +61,9 @@ class Device:
     def download(self, to: int, source: int, size: int, stream: int, /) -> None: ...
     def wait(self, stream: int, /) -> None: ...
     def order(self, earlier: int, later: int, /) -> None: ...
+    def register(self, name: str, function: Callable[[int, list[Any]], None], /) -> None:
+        """It gets the stream and the values, with a tensor as (pointer, shape, element type)."""
+
     def read_counters(self) -> dict[str, float]: ...
     def reset_counters(self) -> None: ...
 

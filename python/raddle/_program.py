@@ -85,7 +85,12 @@ class Program:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes the artifact, for `raddle.load`, the command or the C API."""
-        _cache.save(self._artifact, Path(path).resolve())
+        if os.path.exists(path) and not os.path.isfile(path):
+            # A device or a pipe must not be replaced.
+            with open(path, "wb") as file:
+                self._artifact.write_to(file)
+        else:
+            _cache.save(self._artifact, Path(path).resolve())
 
     def explain(self, format: Literal["text", "json", "html"] = "text") -> str:
         """Its kernels, its memory, and why it copies, on the latest of its architectures."""

@@ -1,0 +1,4 @@
+raddle_add_passes(External)
+raddle_add_library(RaddleExternal
+  External.cpp
+  LINK RaddleDialect)
