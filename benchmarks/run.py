@@ -62,12 +62,16 @@ def count(case: Case, artifact: Path, build: Path) -> Figures:
     return {"counts": derive(case, json.loads(stats.read_text()))}
 
 
-def count_triton(name: str, case: Case, ptx: str, options: argparse.Namespace) -> Figures:
-    """Runs the benchmark's Triton peer, if it has one, and assembles both contenders' PTX."""
+def find_triton_peer(name: str) -> Any:
     family = CASES[name].__module__.replace(cases.__name__, "peers", 1)
     if not importlib.util.find_spec(family):
-        return {}
-    if not (peer := getattr(importlib.import_module(family), name, None)):
+        return None
+    return getattr(importlib.import_module(family), name, None)
+
+
+def count_triton(name: str, case: Case, ptx: str, options: argparse.Namespace) -> Figures:
+    """Runs the benchmark's Triton peer, if it has one, and assembles both contenders' PTX."""
+    if not (peer := find_triton_peer(name)):
         return {}
     triton_sim = importlib.import_module("triton_sim")
     results = [result.blank() for result in case.results]
@@ -89,7 +93,17 @@ def count_triton(name: str, case: Case, ptx: str, options: argparse.Namespace) -
     }
 
 
-def bind_peers(case: Case) -> dict[str, Callable[[], object]]:
+def bind_triton(name: str, case: Case, arch: str) -> dict[str, Callable[[], object]]:
+    if not (peer := find_triton_peer(name)):
+        return {}
+    results = [result.blank() for result in case.results]
+    launches = importlib.import_module("triton_gpu").Launches(peer(arch, *case.arguments, *results))
+    launches()
+    case.check([launches.download(result) for result in results])
+    return {"Triton": launches}
+
+
+def bind_peers(name: str, case: Case, arch: str) -> dict[str, Callable[[], object]]:
     torch = importlib.import_module("torch")
 
     def upload(value: Array | np.generic) -> object:
@@ -103,13 +117,15 @@ def bind_peers(case: Case) -> dict[str, Callable[[], object]]:
     if case.loop:
         peers = loops.bind_torch(case.loop, "cuda", *values)
         return peers | loops.bind_jax(case.loop, case.arguments)
-    return {
-        case.peer_name: functools.partial(case.peer, *values),
-        "torch.compile": functools.partial(torch.compile(case.peer, dynamic=False), *values),
-    }
+    eager = {case.peer_name: functools.partial(case.peer, *values)}
+    # For these, torch.compile would only call the same library.
+    if case.peer_name in ("cuBLAS", "cuDNN"):
+        return {**eager, **bind_triton(name, case, arch)}
+    compiled = torch.compile(case.peer, dynamic=False)
+    return {**eager, "torch.compile": functools.partial(compiled, *values)}
 
 
-def measure(case: Case, artifact: Path, device: Device, rehearsal: bool) -> Figures:
+def measure(name: str, case: Case, artifact: Path, device: Device, rehearsal: bool) -> Figures:
     """Contenders take turns, so that they meet the same clocks. Each starts with a cold cache."""
     results = [device.upload(result.blank()) for result in case.results]
     arguments = [device.upload(argument) for argument in case.arguments]
@@ -119,15 +135,15 @@ def measure(case: Case, artifact: Path, device: Device, rehearsal: bool) -> Figu
     if not case.flops and not case.loop:
         contenders["device copy"] = device.make_copy(case.moved_bytes // 2)
     if not rehearsal:
-        contenders |= bind_peers(case)
+        contenders |= bind_peers(name, case, device.arch)
     # This also keeps the device busy while the host queues the work.
     flush_cache = device.make_fill(case.moved_bytes if rehearsal else 8 * device.cache_bytes)
 
-    samples: dict[str, list[float]] = {name: [] for name in contenders}
+    samples: dict[str, list[float]] = {contender: [] for contender in contenders}
     for _ in range(WARM_UPS + (1 if rehearsal else REPEATS)):
-        for name, work in contenders.items():
+        for contender, work in contenders.items():
             flush_cache()
-            samples[name].append(device.time(work))
+            samples[contender].append(device.time(work))
     case.check(
         [device.download(r, want.dtype) for r, want in zip(results, case.results, strict=True)]
     )
@@ -137,9 +153,14 @@ def measure(case: Case, artifact: Path, device: Device, rehearsal: bool) -> Figu
     if case.loop:
         unit, amount = "trips/ms", case.loop.trips * 10**9
     timings = {}
-    for name, seconds in samples.items():
+    for contender, seconds in samples.items():
         low, median, high = map(float, np.percentile(seconds[WARM_UPS:], [10, 50, 90]))
-        timings[name] = {"seconds": median, "p10": low, "p90": high, unit: amount / median / 1e12}
+        timings[contender] = {
+            "seconds": median,
+            "p10": low,
+            "p90": high,
+            unit: amount / median / 1e12,
+        }
     return {"rehearsed": list(timings)} if rehearsal else {"unit": unit, "timings": timings}
 
 
@@ -189,7 +210,7 @@ def run_case(name: str, options: argparse.Namespace, device: Device | None) -> F
         raddle(options.build, *words, "-o", artifact)
         figures = {"shape": case.results[0].shape, "compile_seconds": time.perf_counter() - start}
         if device:
-            return figures | measure(case, artifact, device, rehearsal)
+            return figures | measure(name, case, artifact, device, rehearsal)
         figures |= count(case, artifact, options.build)
         if case.loop:
             steered = artifact.with_name("host.so")

@@ -105,11 +105,34 @@ class Kit:
             scripts.append(["examples/torch_tensors.py"])
         return [Job(words[0], [sys.executable, *words]) for words in scripts]
 
-    def other_benchmarks(self) -> list[str]:
+    def benchmarks(self, prefixes: tuple[str, ...] = ()) -> list[str]:
+        """Those that start with one of `prefixes`, or with no prefixes those of no other part."""
         command = [sys.executable, "benchmarks/run.py", "--list"]
         names = subprocess.check_output(command, cwd=KIT, text=True).split()
         chosen = [name for name in names if any(text in name for text in self.only or [""])]
-        return [name for name in chosen if name not in FIRST_TIMINGS]
+        rest = [name for name in chosen if name not in FIRST_TIMINGS]
+        if prefixes:
+            return [name for name in rest if name.startswith(prefixes)]
+        return [name for name in rest if not name.startswith(PRODUCTS + CONVOLUTIONS)]
+
+    def tuning(self, arch: str) -> list[Job]:
+        """Each product's output has the time of every candidate."""
+        jobs = []
+        for rows, size in (
+            [(16, 256)] if self.rehearsal else [(4096, 4096), (512, 4096), (16, 4096)]
+        ):
+            words = ["examples/matmul.mlir", "--extent", f"{rows},{size}", "--device", self.device]
+            command = [
+                self.raddle,
+                "tune",
+                *words,
+                "--arch",
+                arch,
+                "-o",
+                self.build / "tuning.json",
+            ]
+            jobs.append(Job(f"tuning/{rows}x{size}x{size}", command))
+        return jobs
 
     def timings(self, names: list[str], arch: str) -> list[Job]:
         """A process for each, since a fault in a kernel ruins its process's context."""
@@ -150,6 +173,7 @@ class Part:
 
 
 FIRST_TIMINGS = ["saxpy", "matmul"]
+PRODUCTS, CONVOLUTIONS = ("matmul", "llama"), ("resnet", "depthwise", "max_pool")
 
 #: The most telling first.
 PARTS = {
@@ -161,9 +185,20 @@ PARTS = {
     "acceptance": Part("the acceptance programs, for this GPU", Kit.acceptance),
     "conformance": Part("the kernels that the simulator is held to", Kit.conformance),
     "python": Part("the Python package, with NumPy's and PyTorch's arrays", Kit.python),
+    "products": Part(
+        "squares and a language model's products, beside cuBLAS and Triton",
+        lambda kit, arch: kit.timings(kit.benchmarks(PRODUCTS), arch),
+        timed=True,
+    ),
+    "convolutions": Part(
+        "ResNet-50's convolutions, beside cuDNN and Triton",
+        lambda kit, arch: kit.timings(kit.benchmarks(CONVOLUTIONS), arch),
+        timed=True,
+    ),
+    "tuning": Part("every candidate schedule of three products", Kit.tuning, timed=True),
     "timings": Part(
         "the other benchmarks",
-        lambda kit, arch: kit.timings(kit.other_benchmarks(), arch),
+        lambda kit, arch: kit.timings(kit.benchmarks(), arch),
         timed=True,
     ),
     "models": Part(

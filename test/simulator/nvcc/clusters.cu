@@ -1,9 +1,10 @@
-// Kernels for clusters, multicast, named barriers and setmaxnreg. NVIDIA's headers and compiler
+// Kernels for clusters, multicast, named barriers, setmaxnreg and movmatrix. NVIDIA's tools
 // choose their instructions, so a misreading of the ISA in the simulator fails here. After an edit:
 //
 //   nvcc -std=c++17 -DNDEBUG -arch=sm_90a -ptx clusters.cu
 
 #include <cooperative_groups.h>
+#include <cuda.h>
 #include <cuda/ptx>
 
 namespace ptx = cuda::ptx;
@@ -71,4 +72,56 @@ extern "C" __global__ void __cluster_dims__(2, 1, 1) __maxnreg__(128)
     out[blockIdx.x * kGroup + threadIdx.x] = sum;
   }
   cluster.sync();
+}
+
+// Two warpgroups take turns at one running value. Each waits at its own named barrier, and only
+// arrives at the other's.
+extern "C" __global__ void relay(const unsigned *in, unsigned *out) {
+  __shared__ unsigned values[2][kGroup];
+  const unsigned group = threadIdx.x / kGroup, thread = threadIdx.x % kGroup;
+  const auto handOver = [&] { asm volatile("bar.arrive %0, 256;" ::"r"(2 - group) : "memory"); };
+  if (group == 1) {
+    values[1][thread] = blockIdx.x;
+    handOver();
+  }
+  for (unsigned row = group; row < kWords / kGroup; row += 2) {
+    asm volatile("bar.sync %0, 256;" ::"r"(1 + group) : "memory");
+    values[group][thread] = 2 * values[1 - group][(thread + 33) % kGroup] + in[row * kGroup + thread];
+    if (row + 1 < kWords / kGroup)
+      handOver();
+  }
+  if (group == 1)
+    out[blockIdx.x * kGroup + thread] = values[1][thread];
+}
+
+// Takes the words as a square. Each of two blocks multicasts half of it by a tensor map that
+// swizzles, and each block of the grid shows an eighth of its shared memory.
+extern "C" __global__ void __cluster_dims__(2, 1, 1)
+    boxes(const __grid_constant__ CUtensorMap map, unsigned *out) {
+  __shared__ alignas(1024) unsigned square[kWords];
+  __shared__ uint64_t full;
+  const auto cluster = cooperative_groups::this_cluster();
+  if (threadIdx.x == 0) {
+    ptx::mbarrier_init(&full, 1);
+    ptx::fence_mbarrier_init(ptx::sem_release, ptx::scope_cluster);
+  }
+  __syncthreads();
+  ptx::barrier_cluster_arrive(ptx::sem_relaxed);
+  ptx::barrier_cluster_wait();
+  if (threadIdx.x == 0) {
+    const int corner[] = {0, static_cast<int>(cluster.block_rank()) * 16};
+    ptx::mbarrier_arrive_expect_tx(ptx::sem_release, ptx::scope_cta, ptx::space_shared, &full,
+                                   sizeof square);
+    ptx::cp_async_bulk_tensor(ptx::space_cluster, ptx::space_global, square + corner[1] * 32, &map,
+                              corner, &full, uint16_t{3});
+  }
+  wait(&full, 0);
+  out[blockIdx.x * kGroup + threadIdx.x] = square[blockIdx.x * kGroup + threadIdx.x];
+  cluster.sync();
+}
+
+// Each warp has an 8 x 8 matrix of half words.
+extern "C" __global__ void transpose(const unsigned *in, unsigned *out) {
+  const unsigned at = blockIdx.x * kGroup + threadIdx.x;
+  asm("movmatrix.sync.aligned.m8n8.trans.b16 %0, %1;" : "=r"(out[at]) : "r"(in[at]));
 }
