@@ -42,6 +42,7 @@ private:
   template <typename OpTy>
   void checkInsertion(OpTy op);
   void checkExtents(Value tensor);
+  void bypassIfWhole(tensor::InsertSliceOp insertion);
 
   Shape getExtents(Value shaped);
   bool proves(const LinearForm &nonNegative);
@@ -193,6 +194,16 @@ void Checker::checkInsertion(OpTy op) {
                    "the inserted tensor does not have the slice's shape");
 }
 
+/// An insertion that leaves nothing of its destination would only keep its
+/// source from being fused with what follows.
+void Checker::bypassIfWhole(tensor::InsertSliceOp insertion) {
+  if (insertion.getSourceType() == insertion.getType() &&
+      insertion.hasZeroOffset() && insertion.hasUnitStride() &&
+      extents.get(insertion.getSource()) == extents.get(insertion.getDest()) &&
+      isa<func::FuncOp>(insertion->getParentOp()))
+    insertion.replaceAllUsesWith(insertion.getSource());
+}
+
 void Checker::checkExtents(Value tensor) {
   for (auto [implied, stated] :
        llvm::zip_equal(extents.getImplied(tensor), extents.get(tensor))) {
@@ -267,6 +278,8 @@ void Checker::visit(Block &block) {
         isa<scf::InParallelOp>(op.getParentOp()) ? op.getParentOp() : &op);
     extents.learnFrom(&op);
     check(&op);
+    if (auto insertion = dyn_cast<tensor::InsertSliceOp>(op))
+      bypassIfWhole(insertion);
     for (Region &region : op.getRegions())
       for (Block &inner : region)
         visit(inner);

@@ -66,7 +66,7 @@ private:
 /// Enough to cover two sectors, and to take one each of a row's odd ends.
 int64_t LayoutChooser::getFewestRowThreads() const {
   if (problem.peels)
-    return std::max<int64_t>(problem.width, 4);
+    return 2 * problem.width;
   return std::min({roundUpToPowerOfTwo(1.0 * length / problem.width),
                    4 * problem.fullWidth / problem.width, kWarp});
 }
@@ -94,6 +94,7 @@ RowLayout LayoutChooser::layOutAlongRows(int64_t rowThreads) const {
   RowLayout layout{.alongRow = true,
                    .width = problem.width,
                    .peels = problem.peels,
+                   .keepsOrder = problem.keepsOrder,
                    .rowThreads = rowThreads};
   layout.threads = team.getThreads(rowThreads > kWarp ? rowThreads : 128);
   int64_t steps = llvm::divideCeil(length / layout.width, rowThreads);

@@ -25,6 +25,8 @@ struct RowLayout {
   /// Whether a row's vectors start where its address allows, with single
   /// elements before and after them.
   bool peels = false;
+  /// Whether a thread has to meet its elements in order, as in a search.
+  bool keepsOrder = true;
   /// The threads that share each row: a divisor of `threads`.
   int64_t rowThreads = 1;
   int64_t threads = 1;

@@ -130,6 +130,8 @@ RowProblem raddle::describeRows(const RowSpace &space, const Team &team,
   problem.alongRow = along.adjacentBytes > across.adjacentBytes ||
                      (across.adjacentBytes == 0 &&
                       estimateCount(space.length) >= GpuTarget::kWarpSize);
+  problem.keepsOrder = llvm::any_of(
+      reductions, [](linalg::GenericOp op) { return op.getNumResults() > 1; });
   const Traffic &traffic = problem.alongRow ? along : across;
   problem.fullWidth = std::clamp<int64_t>(traffic.vectorWidth, 1, 8);
   if (problem.alongRow)

@@ -31,6 +31,8 @@ struct RowProblem {
   /// For a layout along rows: the vectors that alignment allows.
   int64_t width = 1;
   bool peels = false;
+  /// Whether one of the reductions may be a search for the first of equals.
+  bool keepsOrder = true;
   /// Whether several threads may share a row, and several blocks.
   bool mayShare = true, maySplit = false;
   /// The registers that an element takes between two sweeps; 0 with one sweep.

@@ -93,12 +93,21 @@ void Seat::divideRow() {
       steps.add(index.both(hasRow, index.lessThan(i, end)), points);
   };
   LinearForm own = split * layout.rowThreads + member;
-  add(own, head, getPoints(own, 1));
+  LinearForm inVectors = vectors * advance;
+  bool joinsEnds = head != 0 && !layout.keepsOrder;
+  if (!joinsEnds)
+    add(own, head, getPoints(own, 1));
   for (int64_t step : llvm::seq(layout.steps)) {
     LinearForm number = own + layout.splits * (step * layout.rowThreads);
     add(number, vectors, getVector(number));
   }
-  add(own, tail, getPoints(space.length - tail + own, 1));
+  if (!joinsEnds)
+    return add(own, tail, getPoints(head + inVectors + own, 1));
+  Value isInHead = index.lessThan(own, head), first = index.materialize(own);
+  Value position =
+      arith::SelectOp::create(emitter.builder, emitter.loc, isInHead, first,
+                              index.materialize(own + inVectors));
+  add(own, head + tail, getPoints(index.declare(position), 1));
 }
 
 /// Keeps LLVM and ptxas from unrolling the loop whose body is being built.
