@@ -1,9 +1,12 @@
-"""Contractions of every layout, on each kernel that can take them. Small integers make them exact."""
+"""Contractions of every layout, on each kernel. Small integers make them exact."""
+
+import os
 
 import numpy as np
 import pytest
 from harness import assert_close, to_bf16
 from test_schedules import draw, tensor, widened
+from test_tune import try_all
 
 F16, F32 = np.float16, np.float32
 CASTS = {"f16": "arith.extf", "bf16": "arith.extf", "i8": "arith.sitofp"}
@@ -30,10 +33,11 @@ class Einsum:
         kinds = ('"parallel"' if loop in axes[2] else '"reduction"' for loop in sizes)
         total = elements[2]
         kind = "i" if total == "i32" else "f"
+        widen = {"i8": "arith.extsi"} if kind == "i" else CASTS
         casts = [
             f"arith.bitcast %{name} : {total} to {total}"
             if element == total
-            else f"{'arith.extsi' if kind == 'i' else CASTS[element]} %{name} : {element} to {total}"
+            else f"{widen[element]} %{name} : {element} to {total}"
             for name, element in zip("xy", elements, strict=False)
         ]
         self.program = f"""
@@ -143,7 +147,8 @@ def test_weights_that_are_used_once_are_dequantized_on_the_way(raddle, rng, arch
       %empty = tensor.empty() : tensor<200x144xf16>
       %w = linalg.generic {indexing_maps = [#same, affine_map<(n, k) -> (n)>, #same],
                            iterator_types = ["parallel", "parallel"]}
-          ins(%q, %scales : tensor<200x144xi8>, tensor<200xf16>) outs(%empty : tensor<200x144xf16>) {
+          ins(%q, %scales : tensor<200x144xi8>, tensor<200xf16>)
+          outs(%empty : tensor<200x144xf16>) {
       ^bb0(%byte: i8, %scale: f16, %unused: f16):
         %float = arith.sitofp %byte : i8 to f16
         %shifted = arith.addf %float, %scale : f16
@@ -165,7 +170,8 @@ def test_an_epilogue_updates_its_input_in_place_and_has_two_results(raddle, rng)
     !out = tensor<?x136xf16>
     func.func @main(%a: tensor<?x64xf16>, %b: tensor<64x136xf16>,
                     %residual: !out {bufferization.writable = true}) -> (!out, !out) {
-      %r = linalg.matmul ins(%a, %b : tensor<?x64xf16>, tensor<64x136xf16>) outs(%residual : !out) -> !out
+      %r = linalg.matmul ins(%a, %b : tensor<?x64xf16>, tensor<64x136xf16>)
+                         outs(%residual : !out) -> !out
       %n = arith.negf %r : !out
       return %r, %n : !out, !out
     }"""
@@ -244,3 +250,52 @@ def test_a_large_convolution_is_packed_channels_last(raddle, rng, layout, channe
     want = y + np.einsum(spelling, windows.astype(F32), w.astype(F32), optimize=True)
     assert_close(run.result, want, 0)
     assert run.stats["wgmma_flops"] > 0
+
+
+@pytest.mark.parametrize("copies", ["bulk", "by threads"])
+def test_every_tile_when_blocks_take_several_tasks(raddle, copies):
+    if copies == "bulk":
+        program = """
+        !sums = tensor<616x776xf32>
+        func.func @main(%a: tensor<616x328xf16>, %b: tensor<328x776xf16>) -> tensor<616x776xf16> {
+          %zeros = arith.constant dense<0.0> : !sums
+          %sums = linalg.matmul ins(%a, %b : tensor<616x328xf16>, tensor<328x776xf16>)
+                                outs(%zeros : !sums) -> !sums
+          %r = arith.truncf %sums : !sums to tensor<616x776xf16>
+          return %r : tensor<616x776xf16>
+        }"""
+    else:
+        program, _ = convolution("nhwc", 2, 19, 32, 200, 3, 1, 1)
+    tried = try_all(raddle, program)
+    for feature in ("turns=1", "turns=2", "cluster=2", "n=256", "splits=2"):
+        assert any(feature in name for name in tried)
+
+
+@pytest.mark.parametrize("seed", range(int(os.environ.get("RADDLE_PRODUCT_SEEDS", 12))))
+def test_random_contractions(raddle, seed):
+    rng = np.random.default_rng(seed)
+    lengths = [1, 2, 3, 8, 17, 24, 40, 64, 72, 128, 136]
+    sizes = {loop: int(rng.choice(lengths[4:])) for loop in "mnk"}
+    sizes |= {loop: int(rng.choice(lengths[:4])) for loop in "bghd" if rng.random() < 0.35}
+    axes = [
+        "".join(rng.permutation([loop for loop in own if loop in sizes]))
+        if rng.random() < 0.5
+        else "".join(loop for loop in own if loop in sizes)
+        for own in ("bgmdk", "bhndk", "bgmhn")
+    ]
+    types = [
+        "f16 f16 f32",
+        "f16 f16 f16",
+        "bf16 bf16 f32",
+        "i8 i8 i32",
+        "f32 f32 f32",
+        "i8 f16 f32",
+    ]
+    product = Einsum(
+        "{},{}->{}".format(*axes),
+        sizes,
+        tuple(rng.choice(types).split()),
+        dynamic=[loop for loop in sizes if rng.random() < 0.25],
+        product=rng.choice(["", "{raddle.tf32}"]),
+    )
+    product.check(raddle, rng, rng.choice(["sm_80", "sm_90", "sm_90"]))
