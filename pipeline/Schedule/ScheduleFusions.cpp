@@ -111,10 +111,12 @@ Indices FusionScheduler::getSizes() {
     if (!llvm::is_contained(sizes, size))
       sizes.push_back(size);
   };
-  // An empty tensor can still have a long axis.
+  // An empty tensor can still have a long axis. An attention never numbers its
+  // scores.
   auto addShape = [&](const Indices &extents) {
     llvm::for_each(extents, add);
-    add(shapes.index.product(extents));
+    if (!fusion->hasAttr(kAttentionAttrName))
+      add(shapes.index.product(extents));
   };
   for (const Buffer &buffer : buffers)
     add(buffer.size);

@@ -51,6 +51,7 @@ public:
 private:
   int64_t getRegisters(const AttentionTile &candidate) const;
   int64_t getRegisterLimit() const;
+  LinearForm conceal(const LinearForm &counter);
   Values loadQueries(OnlineSoftmax &softmax, int64_t k);
   void addProduct(const OperandTile &rhs, int64_t k, ArrayRef<Value> lhs,
                   MutableArrayRef<Value> sums);
@@ -92,9 +93,7 @@ SmallVector<AttentionTile> WarpAttention::getTiles() const {
   SmallVector<AttentionTile> tiles;
   for (auto [rows, warps] : {std::pair{128, 4}, {64, 4}, {32, 2}, {16, 1}}) {
     size_t end = tiles.size() + 2;
-    int64_t most = isUnrolled    ? 32
-                   : rows == 128 ? 128
-                                 : 64,
+    int64_t most = isUnrolled ? 32 : 64,
             least = rows == 128 ? 2 * kStep : kStep;
     for (int64_t count = most; count >= least && tiles.size() < end;
          count /= 2) {
@@ -106,6 +105,22 @@ SmallVector<AttentionTile> WarpAttention::getTiles() const {
     }
   }
   return tiles;
+}
+
+/// Keeps LLVM from carrying 64-bit pointers through the loop in place of its
+/// counter, as it would where there is no mask. There are no registers for
+/// them.
+LinearForm WarpAttention::conceal(const LinearForm &counter) {
+  if (index.getType().isIndex())
+    return counter;
+  return index.declare(LLVM::InlineAsmOp::create(
+                           builder, loc, index.getType(),
+                           index.materialize(counter), "mov.b32 $0, $1;",
+                           "=r,r",
+                           /*has_side_effects=*/false, /*is_align_stack=*/false,
+                           LLVM::TailCallKind::None, /*asm_dialect=*/nullptr,
+                           /*operand_attrs=*/nullptr)
+                           .getRes());
 }
 
 Values WarpAttention::loadQueries(OnlineSoftmax &softmax, int64_t k) {
@@ -246,7 +261,8 @@ void WarpAttention::emitBlock(AttentionGrid &grid,
   llvm::append_range(state, softmax.getZeros(columns));
   state = flow.loop(
       job.begin, job.end, 1, /*unroll=*/0, state,
-      [&](const LinearForm &step, ValueRange current) {
+      [&](const LinearForm &counter, ValueRange current) {
+        LinearForm step = program.hasEnds ? counter : conceal(counter);
         Values statistics(current.take_front(split)),
             sums(current.drop_front(split));
         waitForCopies();

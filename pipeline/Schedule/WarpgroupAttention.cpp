@@ -48,10 +48,17 @@ public:
   void emit(Team &team, const AttentionTile &tile) override;
 
 private:
+  /// A consumer's registers.
+  struct State {
+    MutableArrayRef<Value> statistics, sums, weights;
+  };
+
+  bool takesTurns() const { return tile.rows > Wgmma::kRows; }
   void produce();
   Values startScores(const LinearForm &position);
-  void startSums(const LinearForm &position, MutableArrayRef<Value> weights,
-                 MutableArrayRef<Value> sums);
+  void waitForKeys(const LinearForm &position, const LinearForm &last);
+  void startSums(const LinearForm &position, State state);
+  void advance(const LinearForm &behind, const LinearForm &last, State state);
   Values pack(ArrayRef<Value> weights);
   Values visitKeys(ArrayRef<Value> initial);
   void consume(AttentionGrid &grid);
@@ -138,9 +145,14 @@ Values WarpgroupAttention::startScores(const LinearForm &position) {
   return scores;
 }
 
-void WarpgroupAttention::startSums(const LinearForm &position,
-                                   MutableArrayRef<Value> weights,
-                                   MutableArrayRef<Value> sums) {
+void WarpgroupAttention::waitForKeys(const LinearForm &position,
+                                     const LinearForm &last) {
+  flow.branch(index.lessThan(position - 1, last),
+              [&] { keyRing->wait(position); });
+}
+
+void WarpgroupAttention::startSums(const LinearForm &position, State state) {
+  auto [statistics, sums, weights] = state;
   Wgmma wgmma(emitter, values.getElementType());
   LinearForm stage = valueRing->getStage(position);
   valueRing->wait(position);
@@ -161,77 +173,78 @@ Values WarpgroupAttention::pack(ArrayRef<Value> weights) {
   return registers;
 }
 
+/// Multiplies the keys after `behind`, and the values at `behind`.
+void WarpgroupAttention::advance(const LinearForm &behind,
+                                 const LinearForm &last, State state) {
+  Wgmma wgmma(emitter, keys.getElementType());
+  if (takesTurns())
+    block->waitForTurn();
+  Values scores = startScores(behind + 1);
+  startSums(behind, state);
+  if (takesTurns())
+    block->passTurn();
+
+  wgmma.wait(1, scores);
+  keyRing->release(behind + 1);
+  Values corrections =
+      softmax->update(job.begin + behind + 1, scores, state.statistics);
+
+  // Both LLVM and ptxas would put the softmax after the wait for the sums. So a
+  // wait that is already over names the weights, and the wait for the next keys
+  // ends the basic block.
+  wgmma.wait(1, scores);
+  waitForKeys(behind + 2, last);
+  wgmma.wait(0, state.sums);
+  valueRing->release(behind);
+  softmax->correct(state.sums, corrections);
+  llvm::copy(pack(scores), state.weights.begin());
+}
+
 /// For at least one tile of keys. Takes and returns the statistics and the
 /// sums.
 Values WarpgroupAttention::visitKeys(ArrayRef<Value> initial) {
   Wgmma wgmma(emitter, keys.getElementType());
-  Values state(initial);
-  size_t sumCount = columns / 2, split = state.size() - sumCount;
-  auto getStatistics = [&](Values &all) {
-    return MutableArrayRef(all).take_front(split);
+  size_t sums = columns / 2, statistics = initial.size() - sums;
+  auto divide = [&](MutableArrayRef<Value> all) {
+    return State{all.take_front(statistics), all.slice(statistics, sums),
+                 all.drop_front(statistics + sums)};
   };
-  auto getSums = [&](Values &all) {
-    return MutableArrayRef(all).slice(split, sumCount);
-  };
-  auto getWeights = [&](Values &all) {
-    return MutableArrayRef(all).drop_front(split + sumCount);
-  };
-  bool takesTurns = tile.rows > Wgmma::kRows;
-  if (takesTurns)
+  if (takesTurns())
     flow.branch(index.lessThan(0, block->group), [&] { block->passTurn(); });
 
-  keyRing->wait(0);
-  Values first = startScores(0);
-  wgmma.wait(0, first);
-  keyRing->release(0);
-  softmax->update(job.begin, first, getStatistics(state));
-  llvm::append_range(state, pack(first));
-
+  Values all(initial);
   LinearForm last = index.rename(job.end - job.begin - 1);
-  state = flow.loop(0, last, 1, /*unroll=*/0, state,
-                    [&](const LinearForm &behind, ValueRange current) {
-                      Values next(current);
-                      keyRing->wait(behind + 1);
-                      if (takesTurns)
-                        block->waitForTurn();
-                      Values scores = startScores(behind + 1);
-                      startSums(behind, getWeights(next), getSums(next));
-                      if (takesTurns)
-                        block->passTurn();
+  keyRing->wait(0);
+  Values scores = startScores(0);
+  wgmma.wait(0, scores);
+  keyRing->release(0);
+  softmax->update(job.begin, scores, divide(all).statistics);
+  llvm::append_range(all, pack(scores));
+  waitForKeys(1, last);
 
-                      wgmma.wait(1, scores);
-                      keyRing->release(behind + 1);
-                      Values corrections = softmax->update(
-                          job.begin + behind + 1, scores, getStatistics(next));
-                      // The wait names the scores too, so that the softmax
-                      // stays before it.
-                      auto registers = llvm::to_vector(
-                          llvm::concat<Value>(getSums(next), scores));
-                      wgmma.wait(0, registers);
-                      valueRing->release(behind);
-                      llvm::copy(ArrayRef(registers).take_front(sumCount),
-                                 getSums(next).begin());
-                      softmax->correct(getSums(next), corrections);
-                      llvm::copy(pack(ArrayRef(registers).drop_front(sumCount)),
-                                 getWeights(next).begin());
-                      return next;
-                    });
+  all = flow.loop(0, last, 1, /*unroll=*/0, all,
+                  [&](const LinearForm &behind, ValueRange current) {
+                    Values next(current);
+                    advance(behind, last, divide(next));
+                    return next;
+                  });
 
-  startSums(last, getWeights(state), getSums(state));
-  wgmma.wait(0, getSums(state));
-  if (takesTurns)
+  startSums(last, divide(all));
+  wgmma.wait(0, divide(all).sums);
+  if (takesTurns())
     flow.branch(index.lessThan(block->group, 1), [&] { block->waitForTurn(); });
-  state.truncate(initial.size());
-  return state;
+  all.truncate(initial.size());
+  return all;
 }
 
 void WarpgroupAttention::consume(AttentionGrid &grid) {
-  grid.copyQueries(job, queries, block->group * Wgmma::kRows, Wgmma::kRows,
+  LinearForm group = index.digit(block->group, 1, tile.rows / Wgmma::kRows);
+  grid.copyQueries(job, queries, group * Wgmma::kRows, Wgmma::kRows,
                    block->member, Warpgroups::kThreads);
   block->fenceSharedWrites();
   block->synchronize();
 
-  softmax.emplace(grid, job, block->group * Warpgroups::kWarps + block->warp,
+  softmax.emplace(grid, job, group * Warpgroups::kWarps + block->warp,
                   block->lane);
   Values state = softmax->getInitialState();
   size_t split = state.size();
