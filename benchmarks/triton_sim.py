@@ -200,5 +200,7 @@ def assemble(ptx: str) -> tuple[dict[str, dict[str, int]], str]:
             "registers": int(report.split()[-2]),
             "spill_bytes": sum(map(int, re.findall(r"(\d+) bytes spill", report))),
             "sass_instructions": len(re.findall(r"/\*[\da-f]{4,}\*/\s+(?!NOP)\S", code[name])),
+            # How ptxas says that it serialized `wgmma` or ignored `setmaxnreg`.
+            "warnings": len(re.findall(rf"Potential Performance Loss.*(?:{name}|ignored)", log)),
         }
     return kernels, sass
