@@ -39,6 +39,14 @@ for dialect in ["linalg-on-tensors", "tosa"]:
         torch.testing.assert_close(got, model(x), rtol=1e-4, atol=1e-4)
 """
 
+#: Writes a module as torch-mlir's MLIR encodes it.
+TO_BYTECODE = """
+import sys
+from torch_mlir import ir
+with open("later.mlirbc", "wb") as file:
+    ir.Module.parse(sys.argv[1], ir.Context()).operation.write_bytecode(file)
+"""
+
 #: Each of the three compiles with an LLVM of its own, before and after the others have.
 SEVERAL_LLVMS = """
 import raddle
@@ -145,6 +153,24 @@ def test_one_process_with_triton_and_torch_mlir(installation, tmp_path):
 
 def test_torch_mlirs_linalg_and_tosa_as_text_and_bytecode(installation):
     installation.python_with_torch("-c", SMALL_MODELS)
+
+
+def test_every_form_of_affine_map_in_later_bytecode(installation):
+    maps = [
+        "() -> ()",
+        "(d0, d1) -> (d0, d1)",
+        "(d0, d1, d2) -> (d2, d0, d1)",
+        "(d0, d1, d2) -> (d2, d1)",
+        "(d0, d1)[s0] -> (d0 * -3 + s0, d1 mod 5, d1 floordiv 2, d0 ceildiv 7, 0)",
+    ]
+    listed = ", ".join(f"affine_map<{text}>" for text in maps)
+    program = f"module attributes {{my.maps = [{listed}]}} {{ func.func @main() {{ return }} }}"
+    installation.python_with_torch("-c", TO_BYTECODE, program)
+    command = installation.folder / "venv" / "bin" / "raddle"
+    output = installation.run(command, "compile", "later.mlirbc", "--emit", "input")
+    assert [line.partition(" = ")[2] for line in output.splitlines()[: len(maps)]] == [
+        f"affine_map<{text}>" for text in maps
+    ]
 
 
 def test_resnet18(installation):
