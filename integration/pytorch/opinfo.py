@@ -10,7 +10,9 @@ exit status is 1 if any gave a wrong result or an error.
 from __future__ import annotations
 
 import argparse
+import collections
 import json
+import operator
 import random
 import sys
 import textwrap
@@ -28,6 +30,8 @@ from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from raddle.torch import _backend, _partition
+from raddle.torch._decompositions import decompositions
+from raddle.torch._operators import find_lowering
 
 #: Their results are random or undefined. `test_random.py` checks the distributions.
 UNREPEATABLE = """
@@ -40,6 +44,44 @@ UNREPEATABLE = """
 """
 TOLERANCES = {torch.float16: 5e-3, torch.bfloat16: 4e-2, torch.float32: 1e-4, torch.float64: 1e-9}
 FAILURES = ("wrong", "error")
+STATUSES = ("compiled", "fallback", "untraceable", *FAILURES)
+PAGE = """\
+# PyTorch's operators
+
+`integration/pytorch/opinfo.py --table` writes this page. It runs samples from the OpInfo database
+of PyTorch {version} through [the back end](pytorch.md), on the simulator, and compares values and
+strides with eager mode. Floats agree within 1e-4 (f32), 5e-3 (f16) or 4e-2 (bf16) of the wanted
+value plus the tensor's root mean square, or plus 0.1 if that is less.
+
+| run | samples | entries compiled whole | with a fallback | untraceable | wrong | error |
+| --- | --- | --- | --- | --- | --- | --- |
+{rows}
+
+An entry is untraceable if the `aot_eager` back end fails on it too. Random operators are left
+out; their own tests compare distributions. The wrong results and errors:
+
+{faults}
+
+## The Core ATen set
+
+{count} of its {total} operators compile. These ran in the samples:
+
+{sampled}
+
+These have a lowering or a decomposition, and no sample that reaches them:
+
+{known}
+
+These fall back:
+
+{missing}
+
+## Other operators that fall back
+
+{others}
+
+So does any operator on complex, sparse, quantized or 8-bit float tensors, and any custom operator.
+"""
 Record = dict[str, Any]
 
 
@@ -192,7 +234,48 @@ def paragraph(names: Iterable[str]) -> str:
     return textwrap.fill(", ".join(f"`{name}`" for name in short), 110) or "None."
 
 
-def main() -> int:
+def print_table(records: list[Record]) -> None:
+    """An operator compiles if some sample ran through it, right and with nothing left over."""
+    core = set(core_operators())
+    passed = {name for record in records for name in record.get("operators", ())}
+    left = {name for record in records for name in record.get("left", ())}
+    known = {
+        name
+        for name in core - passed - left
+        if (op := operator.attrgetter(name)(torch.ops)) in decompositions()
+        or find_lowering(op)
+        or name.startswith("aten.sym_")
+    }
+    rows = []
+    for mode in dict.fromkeys(record["mode"] for record in records):
+        runs = [record for record in records if record["mode"] == mode]
+        counts = collections.Counter(record["status"] for record in runs)
+        cells = [
+            mode,
+            sum(record.get("samples", 0) for record in runs),
+            *(counts[s] for s in STATUSES),
+        ]
+        rows.append("| " + " | ".join(map(str, cells)) + " |")
+    faults = [
+        f"- `{r['name']}`, {r['mode']}: {r['fault']}" for r in records if r["status"] in FAILURES
+    ]
+    print(
+        PAGE.format(
+            version=torch.__version__,
+            rows="\n".join(rows),
+            faults="\n".join(faults) or "None.",
+            count=len(core & passed) + len(known),
+            total=len(core),
+            sampled=paragraph(core & passed),
+            known=paragraph(known),
+            missing=paragraph(core - passed - known),
+            others=paragraph(left - core - passed),
+        ),
+        end="",
+    )
+
+
+def main(words: list[str] | None = None) -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("file", type=Path)
     parser.add_argument("names", nargs="*")
@@ -201,9 +284,12 @@ def main() -> int:
     parser.add_argument("--seed", type=int, default=0)
     for flag in ("--backward", "--dynamic", "--table", "--verbose"):
         parser.add_argument(flag, action="store_true")
-    options = parser.parse_args()
+    options = parser.parse_args(words)
     lines = options.file.read_text().splitlines() if options.file.exists() else []
     records = {record["key"]: record for record in map(json.loads, lines)}
+    if options.table:
+        print_table(list(records.values()))
+        return 0
     warnings.simplefilter("ignore")
     # Dynamo cannot trace how OpInfo fixes the seed, which no sample here needs.
     common_methods_invocations.wrapper_set_seed = lambda op, *rest, **named: op(*rest, **named)

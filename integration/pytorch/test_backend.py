@@ -58,7 +58,7 @@ def test_cache_is_updated_with_no_copy(tmp_path):
         cache[0].index_copy_(2, position, keys)
         cache[1][:, :, position] = values
         position += 1
-        return cache.sum(3)
+        return cache.sum(3), cache[1]
 
     def draw(position):
         return torch.randn(2, 1, 3, 50, 8), torch.tensor([position]), *torch.randn(2, 1, 3, 1, 8)
@@ -128,6 +128,27 @@ def test_shapes_and_numbers_that_depend_on_data():
 
     calls = [(torch.randn(4, 5).round(), torch.randint(4, (5,))) for _ in range(2)]
     assert check(select, *calls)["graphs"] == 1
+
+
+def test_slices_at_bounds_that_are_data():
+    def cut(x, bounds):
+        start, end = bounds.tolist()
+        return x[start:end:2] + 1, x.select(1, start).exp(), (x * 2)[:end]
+
+    calls = [(torch.randn(9, 5), torch.tensor(b)) for b in ([1, 6], [-4, 30], [3, -8])]
+    assert check(cut, *calls)["graphs"] == 1
+
+
+def test_result_equal_to_an_update_is_its_own_tensor():
+    def keep(state, x):
+        new = x + 1
+        state.copy_(new)
+        return new
+
+    state = torch.zeros(5)
+    with torch.inference_mode():
+        new = compiled(keep)(state, torch.ones(5))
+    assert new.tolist() == state.tolist() == [2] * 5 and new.data_ptr() != state.data_ptr()
 
 
 def test_cond_with_gradients():

@@ -23,7 +23,7 @@ from ._execution import DeviceRunner, HostRunner, Runner
 from ._graphs import source_line
 from ._importer import Tf32
 from ._operators.table import name_of
-from ._partition import Part, Partition, device_of
+from ._partition import Part, Partition, device_of, return_updated_inputs
 from ._replay import share_seed
 
 _counters = collections.Counter(graphs=0, launches=0, fallback_ops=0)
@@ -139,8 +139,13 @@ def backend(
         _counters["graphs"] += 1
         return make_boxed_func(linked.forward)
 
+    def compile_inference(graph: GraphModule, examples: Sequence[Any]) -> Any:
+        return_updated_inputs(graph.graph)
+        return compile_graph(graph, examples)
+
     compiled: Callable[..., Any] = aot_autograd(
         fw_compiler=compile_graph,
+        inference_compiler=compile_inference,
         decompositions=decompositions(),
         partition_fn=_split_joint_graph,
         keep_inference_input_mutations=True,

@@ -17,10 +17,10 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
-from torch.fx import Graph, GraphModule, Node
+from torch.fx import Graph, GraphModule, Node, map_arg
 from torch.utils._pytree import tree_leaves
 
-from ._graphs import dense_order, fake, is_arithmetic, is_operator, is_update, is_view
+from ._graphs import base_of, dense_order, fake, is_arithmetic, is_operator, is_update, is_view
 from ._importer import Context, Importer, Tf32
 from ._operators import find_lowering
 from ._replay import replay
@@ -55,14 +55,37 @@ def device_of(graph: Graph) -> torch.device:
     return next((device for device in devices if device.type == "cuda"), torch.device("cpu"))
 
 
+def return_updated_inputs(graph: Graph) -> None:
+    """Has results that are views of a mutated input come from that input, and not from a copy.
+
+    Not for a training graph, where the same node may be a value that is saved for the gradient.
+    """
+    updates = {node.args[1]: node for node in graph.nodes if is_update(node)}
+    output = graph.output_node()
+
+    def rebase(node: Node) -> Node:
+        if node in updates:
+            return updates[node]
+        return graph.node_copy(node, lambda n: rebase(n) if n is node.args[0] else n)
+
+    def is_whole(value: Node) -> bool:
+        return (
+            value in updates
+            and value.op != "placeholder"
+            and dense_order(fake(value)) == dense_order(fake(updates[value]))
+        )
+
+    with graph.inserting_before(output):
+        output.args = map_arg(output.args, lambda n: rebase(n) if is_whole(base_of(n)) else n)
+
+
 class Partition:
     def __init__(self, module: GraphModule, tf32: Tf32) -> None:
-        self._module, self.nodes = module, list(module.graph.nodes)
+        self._module, self.nodes, self._tf32 = module, list(module.graph.nodes), tf32
         self.device = device_of(module.graph)
         #: The nodes left to PyTorch, and why. Copies and scalars on the host need no reason.
         self.outside: dict[Node, str | None] = {}
         self._sources = find_sources(self.nodes)
-        self.context = Context(self.device, tf32, self._sources, {}, self.outside)
         for node in self.nodes:
             self._screen(node)
         # Some uses of an operator prove to have no lowering only when it is tried.
@@ -133,12 +156,13 @@ class Partition:
         for stage, nodes in reversed(self._stages.items()):
             if stage % 2:
                 continue
-            importer = Importer(self.context, nodes)
+            sources = {s: at for s, at in self._sources.items() if self._stage[at.node] < stage}
+            context = Context(self.device, self._tf32, sources, {}, self.outside)
+            importer = Importer(context, nodes)
             text = importer.run(n for n in nodes if n in self._needed and not is_update(n))
             refused |= importer.refused
             sizes = [size for result in importer.results for part in result.layout for size in part]
-            known = {s: self._sources.get(s) for s in symbols_in(sizes)}
-            early = {s: at for s, at in known.items() if at and self._stage[at.node] < stage}
+            early = {symbol: sources[symbol] for symbol in symbols_in(sizes) if symbol in sources}
             self.parts[stage] = Part(text, importer.arguments, importer.results, early)
             self._need(self.parts[stage].inputs)
         return refused

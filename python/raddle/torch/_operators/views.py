@@ -14,7 +14,7 @@ from .._graphs import base_of, dense_order
 from .._ir import INDEX, Unsupported
 from .._layout import concatenate, narrow, pad, reshape, store, update
 from .._scalars import Scalar, where
-from .._sizes import Size, evaluate, is_static, plain, product, shape_of
+from .._sizes import Size, define, evaluate, is_static, is_unknown, plain, product, shape_of
 from .._tensors import Linear, Spec, Tensor, resized
 from .scatter import scatter
 from .table import lowers
@@ -69,8 +69,13 @@ def _slice_start(start: Any, extent: Size) -> Any:
 
 
 @lowers("slice")
-def slice_(out: Spec, x: Tensor, dim: int, start: Any, step: Size) -> Tensor:
-    return narrow(x, dim, _slice_start(start, x.shape[dim]), out.shape[dim], step)
+def slice_(out: Spec, x: Tensor, dim: int, start: Any, end: Any, step: Size) -> Tensor:
+    extent, length = x.shape[dim], out.shape[dim]
+    start = _slice_start(start, extent)
+    if is_unknown(length):
+        end = evaluate(extent if end is None else _from_start(end, extent)).min(evaluate(extent))
+        define(length, ((end - evaluate(start)).max(0) + evaluate(step - 1)) / evaluate(step))
+    return narrow(x, dim, start, length, step)
 
 
 @lowers("select")
