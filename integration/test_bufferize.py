@@ -198,6 +198,13 @@ def test_explain_names_the_write_and_the_read(raddle):
     assert copy["remedy"] in text
 
 
+def test_explain_quotes_its_own_lines_whatever_the_locations(raddle):
+    lines = PATCHED.split("\n")
+    lines[3] += ' loc("model.py":2:1)'
+    text = raddle.succeed("explain", raddle.save("\n".join(lines)))
+    assert "program.mlir:4: %new = tensor.insert" in text
+
+
 def test_explain_predicts_the_peak(raddle, rng):
     calls = "\n".join(f"%t{k + 1} = call @mirror(%t{k}) : (!vec) -> !vec" for k in range(16))
     program = f"{MIRROR} func.func @main(%t0: !vec) -> !vec {{ {calls} return %t16 : !vec }}"

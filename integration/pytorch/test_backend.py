@@ -20,6 +20,20 @@ from raddle.torch import _backend, _execution
 from raddle.torch._importer import Tf32
 
 
+@pytest.fixture
+def calls(monkeypatch):
+    """The statistics of each call of a program."""
+    launch, recorded = raddle.LoadedProgram.launch, []
+
+    def recording(*arguments, **options):
+        results, statistics = launch(*arguments, **options)
+        recorded.append(statistics)
+        return results, statistics
+
+    monkeypatch.setattr(raddle.LoadedProgram, "launch", recording)
+    return recorded
+
+
 def explain(folder):
     (path,) = folder.glob("*.mlir")
     return json.loads(raddle.compile(path).explain("json"))
@@ -176,6 +190,26 @@ def test_while_loop_around_a_cond():
     assert check(collatz, (torch.tensor(6),), (torch.tensor(1),))["graphs"] == 1
 
 
+def test_control_flow_stays_on_the_device(calls):
+    def decode(token, table, head):
+        def advance(step, token, text):
+            state = table[token].tanh()
+            state = torch.cond(state.sum() > 0, torch.relu, torch.neg, (state,))
+            token = (state @ head).argmax(1)
+            return step + 1, token, text.scatter(1, step.expand(3, 1), token[:, None])
+
+        def goes_on(step, token, text):
+            return (step < 6) & (token != 0).any()
+
+        return torch.while_loop(
+            goes_on, advance, (token.new_zeros(()), token, token.new_zeros(3, 6))
+        )
+
+    check(decode, (torch.tensor([5, 6, 7]), torch.randn(40, 32), torch.randn(32, 40)))
+    # The one wait is for the results, which go back to the CPU.
+    assert [call.host_syncs for call in calls] == [1]
+
+
 def test_while_loop_with_a_python_counter():
     def powers(x):
         return torch.while_loop(lambda i, x: i < 3, lambda i, x: (i + 1, x @ x + i), (0, x))[1]
@@ -297,9 +331,9 @@ def test_tf32_settings_are_read():
         torch.backends.cuda.matmul.allow_tf32, torch.backends.cudnn.allow_tf32 = False, True
 
 
-def test_path_for_gpu_tensors(monkeypatch):
+def test_path_for_gpu_tensors(monkeypatch, calls):
     """Kernels can reach pinned memory, so CPU tensors over it can stand for CUDA tensors."""
-    simulator, lent, streams, calls = raddle.device("sim"), set(), set(), []
+    simulator, lent, streams = raddle.device("sim"), set(), set()
 
     def reserve(size):
         pointer = ctypes.c_void_p()
@@ -333,15 +367,6 @@ def test_path_for_gpu_tensors(monkeypatch):
     monkeypatch.setattr(_execution, "cuda", cuda)
     monkeypatch.setattr(_backend, "HostRunner", Runner)
 
-    launch = raddle.LoadedProgram.launch
-
-    def recording(*arguments, **options):
-        results, statistics = launch(*arguments, **options)
-        calls.append(statistics)
-        return results, statistics
-
-    monkeypatch.setattr(raddle.LoadedProgram, "launch", recording)
-
     def step(x, w, total):
         total += (x @ w).softmax(0) @ w.t()
         return (total.t() * 2).t(), x.t() + 1
@@ -349,6 +374,8 @@ def test_path_for_gpu_tensors(monkeypatch):
     for rows in (24, 40):
         plain = torch.randn(rows, 32), torch.randn(16, 32).t(), torch.randn(rows, 32)
         placed = [on_device(x.shape, x.stride(), x.dtype).copy_(x) for x in plain]
-        assert_same((compiled(step)(*placed), placed), (step(*plain), plain))
+        got = compiled(step)(*placed)
+        simulator.wait(stream.value)
+        assert_same((got, placed), (step(*plain), plain))
     assert [(call.copy_bytes, call.host_syncs) for call in calls] == [(0, 0)] * 2
     assert streams == {stream.value} and not lent

@@ -10,13 +10,17 @@
 #include "pipeline/Analysis/LinearForm.h"
 #include "pipeline/Fuse/Passes.h"
 
+#include "mlir/AsmParser/AsmParser.h"
+#include "mlir/AsmParser/AsmParserState.h"
 #include "mlir/Bytecode/BytecodeReader.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/Dialect/GPU/IR/GPUDialect.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
+#include "mlir/Parser/Parser.h"
 #include "llvm/Support/FileSystem.h"
 #include "llvm/Support/FormatVariadic.h"
 #include "llvm/Support/MemoryBuffer.h"
+#include "llvm/Support/SourceMgr.h"
 
 #include <cmath>
 
@@ -391,6 +395,34 @@ static void findBoundaries(func::FuncOp function, Explanation &explanation) {
   });
 }
 
+/// If the text locates ops in other files, as a front end's does, returns it
+/// parsed again with each op at its own line, since those lines are quoted.
+static OwningOpRef<ModuleOp> locateInText(ModuleOp module,
+                                          llvm::MemoryBufferRef program) {
+  StringRef path = program.getBufferIdentifier();
+  WalkResult search = module.walk([&](Operation *op) {
+    auto position = op->getLoc()->findInstanceOf<FileLineColLoc>();
+    return position && position.getFilename() == path ? WalkResult::advance()
+                                                      : WalkResult::interrupt();
+  });
+  if (!search.wasInterrupted() || isBytecode(program))
+    return nullptr;
+
+  llvm::SourceMgr sources;
+  sources.AddNewSourceBuffer(llvm::MemoryBuffer::getMemBuffer(program), {});
+  MLIRContext *context = module.getContext();
+  Block block;
+  AsmParserState state;
+  if (failed(parseAsmSourceFile(sources, &block, context, &state)))
+    return nullptr;
+  for (const AsmParserState::OperationDefinition &def : state.getOpDefs()) {
+    auto [line, column] = sources.getLineAndColumn(def.loc.Start);
+    def.op->setLoc(FileLineColLoc::get(context, path, line, column));
+  }
+  return mlir::detail::constructContainerOpForParserIfNecessary<ModuleOp>(
+      &block, context, module.getLoc());
+}
+
 FailureOr<Explanation> tool::explain(ModuleOp module,
                                      llvm::MemoryBufferRef program,
                                      const CompileOptions &options) {
@@ -400,6 +432,9 @@ FailureOr<Explanation> tool::explain(ModuleOp module,
       llvm::json::isUTF8(path) ? path.str() : llvm::json::fixUTF8(path);
   explanation.arch = options.arch;
   explanation.source = readLines(program);
+  OwningOpRef<ModuleOp> relocated = locateInText(module, program);
+  if (relocated)
+    module = *relocated;
 
   auto inspect = [&](Stage stage, function_ref<void(func::FuncOp)> read) {
     OwningOpRef<ModuleOp> copy = module.clone();

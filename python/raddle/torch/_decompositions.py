@@ -16,14 +16,13 @@ from ._operators import find_lowering
 
 #: Beyond those that lead to the Core ATen set. Not every release has them all.
 _MORE = """
-    _log_softmax _batch_norm_no_update _batch_norm_with_update
-    _batch_norm_with_update_functional _native_batch_norm_legit _native_batch_norm_legit_functional
+    _batch_norm_no_update _batch_norm_with_update _batch_norm_with_update_functional _log_softmax
+    _native_batch_norm_legit _native_batch_norm_legit_functional
     _native_batch_norm_legit_no_training _upsample_nearest_exact1d _upsample_nearest_exact2d
     _upsample_nearest_exact3d adaptive_max_pool2d adaptive_max_pool3d addmv as_strided_copy
-    batch_norm_backward cauchy conj_physical dist elu geometric grid_sampler_2d
-    linalg_vector_norm log_normal native_batch_norm native_group_norm native_layer_norm narrow_copy
-    permute_copy replication_pad1d_backward replication_pad2d_backward replication_pad3d_backward
-    round rrelu_with_noise_backward rrelu_with_noise_functional softshrink_backward special_ndtr
+    batch_norm_backward cauchy conj_physical dist elu geometric grid_sampler_2d linalg_vector_norm
+    log_normal narrow_copy native_batch_norm native_group_norm native_layer_norm permute_copy round
+    rrelu_with_noise_backward rrelu_with_noise_functional softshrink_backward special_ndtr
     tril_indices triu_indices unbind_copy upsample_bicubic2d upsample_bilinear2d upsample_nearest1d
     upsample_nearest2d upsample_nearest3d upsample_trilinear3d view_copy
 """

@@ -14,7 +14,7 @@ import raddle
 
 from ._backend import UnsupportedOperatorError, describe, tf32_settings
 from ._decompositions import decompositions
-from ._graphs import fake, is_arithmetic, is_view
+from ._graphs import defines_size, fake, is_arithmetic, is_view
 from ._importer import Context, Importer
 from ._partition import device_of
 from ._signature import find_sources
@@ -77,7 +77,9 @@ def export(
 
     device = device_of(graph)
     context = Context(device, tf32_settings(device), find_sources(inputs), frozen, row_major=True)
-    importer = Importer(context, [n for n in nodes if not is_view(n) and not is_arithmetic(n)])
+    importer = Importer(
+        context, [n for n in nodes if (defines_size(n) if is_view(n) else not is_arithmetic(n))]
+    )
     text = importer.run(wanted, inputs, program.range_constraints)
     if importer.refused:
         lines = describe(importer.refused).values()

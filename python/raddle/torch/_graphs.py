@@ -30,6 +30,11 @@ def is_view(node: Node) -> bool:
     return isinstance(node.target, torch._ops.OpOverload) and bool(node.target.is_view)
 
 
+def defines_size(node: Node) -> bool:
+    """Whether a size that depends on data is first known here, as for `x[:n.item()]`."""
+    return bool(node.meta.get("unbacked_bindings"))
+
+
 def is_arithmetic(node: Node) -> bool:
     """Whether the node computes a number from sizes and other numbers."""
     return (

@@ -20,7 +20,16 @@ import torch
 from torch.fx import Graph, GraphModule, Node, map_arg
 from torch.utils._pytree import tree_leaves
 
-from ._graphs import base_of, dense_order, fake, is_arithmetic, is_operator, is_update, is_view
+from ._graphs import (
+    base_of,
+    defines_size,
+    dense_order,
+    fake,
+    is_arithmetic,
+    is_operator,
+    is_update,
+    is_view,
+)
 from ._importer import Context, Importer, Tf32
 from ._operators import find_lowering
 from ._replay import replay
@@ -120,7 +129,9 @@ class Partition:
         last_outside = latest = 0
         for node in self.nodes:
             stage = max((self._stage[operand] for operand in node.all_input_nodes), default=-1)
-            if node.op == "call_function" and not self._floats(node):
+            if node.op == "call_function" and (
+                not self._floats(node) or (is_view(node) and defines_size(node))
+            ):
                 is_outside = node in self.outside
                 writes = is_operator(node) and getattr(node.target, "_schema", None)
                 stage = max(stage, latest if writes and writes.is_mutable else 0)
@@ -159,7 +170,9 @@ class Partition:
             sources = {s: at for s, at in self._sources.items() if self._stage[at.node] < stage}
             context = Context(self.device, self._tf32, sources, {}, self.outside)
             importer = Importer(context, nodes)
-            text = importer.run(n for n in nodes if n in self._needed and not is_update(n))
+            text = importer.run(
+                n for n in nodes if n in self._needed and not is_update(n) and not self._floats(n)
+            )
             refused |= importer.refused
             sizes = [size for result in importer.results for part in result.layout for size in part]
             early = {symbol: sources[symbol] for symbol in symbols_in(sizes) if symbol in sources}

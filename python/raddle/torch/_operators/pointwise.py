@@ -82,11 +82,9 @@ def _clamp(x: Scalar, low: Scalar | None, high: Scalar | None = None) -> Scalar:
     return x if high is None else x.min(high)
 
 
-def _divide(x: Scalar, y: Scalar, rounding: str | None = None) -> Scalar:
+def _floor_divide(x: Scalar, y: Scalar) -> Scalar:
     if not is_float(x.dtype):
-        return x // y if rounding == "floor" else x / y
-    if rounding != "floor":
-        return (x / y).math("trunc") if rounding else x / y
+        return x // y
     # As in Python: floor(x / y) would be one too great where the quotient rounds up.
     rest = x % y
     whole = (x - rest) / y - (rest.ne(0) & ((rest < 0) ^ (y < 0))).to(x.dtype)
@@ -136,8 +134,8 @@ _ARITHMETIC: dict[str, Callable[..., Scalar]] = {
     "ldexp": lambda x, exponent: x * exponent.math("exp2"),
     "angle": lambda x: where(x.ne(x), x, where(x < 0, x.like(math.pi), 0)),
     "fma": lambda x, y, z: x * y + z,
-    "div true_divide": _divide,
-    "floor_divide": lambda x, y: _divide(x, y, "floor"),
+    "true_divide": operator.truediv,
+    "floor_divide": _floor_divide,
     "reciprocal": lambda x: 1 / x,
     "fmod": operator.mod,
     "remainder": remainder,
@@ -191,6 +189,16 @@ def _scaled(combine: Callable[..., Scalar], out: Spec, *operands: Any) -> Tensor
 
 lowers("add", "prims.add")(functools.partial(_scaled, operator.add))
 lowers("sub", "prims.sub")(functools.partial(_scaled, operator.sub))
+
+
+@lowers("div", "prims.div")
+def divide(out: Spec, *operands: Any) -> Tensor:
+    def quotient(x: Scalar, y: Scalar, rounding: str | None = None) -> Scalar:
+        if rounding == "floor":
+            return _floor_divide(x, y)
+        return _rounding("trunc")((x / y).to(out.dtype).wide()) if rounding else x / y
+
+    return _map(out, widened(out.dtype), quotient, *operands)
 
 
 @lowers("aten.round.default", "prims.round")

@@ -68,10 +68,21 @@ def _slice_start(start: Any, extent: Size) -> Any:
     return start if getattr(start, "is_nonnegative", False) else evaluate(start).max(0)
 
 
+def _define_offset(node: torch.fx.Node, dim: int, start: Any) -> None:
+    """A view that begins where data says has a symbol for its offset, and assertions about that."""
+    offset, whole = plain(node.meta["val"].storage_offset()), node.args[0].meta["val"]
+    if is_unknown(offset):
+        skipped = evaluate(start).min(evaluate(whole.shape[dim])) * evaluate(whole.stride(dim))
+        define(offset, evaluate(whole.storage_offset()) + skipped)
+
+
 @lowers("slice")
-def slice_(out: Spec, x: Tensor, dim: int, start: Any, end: Any, step: Size) -> Tensor:
+def slice_(
+    node: torch.fx.Node, out: Spec, x: Tensor, dim: int, start: Any, end: Any, step: Size
+) -> Tensor:
     extent, length = x.shape[dim], out.shape[dim]
     start = _slice_start(start, extent)
+    _define_offset(node, dim, start)
     if is_unknown(length):
         end = evaluate(extent if end is None else _from_start(end, extent)).min(evaluate(extent))
         define(length, ((end - evaluate(start)).max(0) + evaluate(step - 1)) / evaluate(step))
@@ -79,8 +90,10 @@ def slice_(out: Spec, x: Tensor, dim: int, start: Any, end: Any, step: Size) -> 
 
 
 @lowers("select")
-def select(x: Tensor, dim: int, index: Any) -> Tensor:
-    return narrow(x, dim, _from_start(index, x.shape[dim]), None)
+def select(node: torch.fx.Node, x: Tensor, dim: int, index: Any) -> Tensor:
+    index = _from_start(index, x.shape[dim])
+    _define_offset(node, dim, index)
+    return narrow(x, dim, index, None)
 
 
 @lowers("split", "split_with_sizes", "unsafe_split", "unsafe_split_with_sizes")
