@@ -105,11 +105,16 @@ def test_an_infinity_stays_in_its_row_and_column(raddle, rng):
 
 
 @pytest.mark.parametrize("rows", [1, 4, 16])
-@pytest.mark.parametrize("element", ["f16", "bf16"])
-def test_grouped_dequantization_and_an_epilogue_are_one_kernel(raddle, rng, rows, element):
-    x, y = tensor((rows, 512), element), tensor((rows, 96), "f32")
-    q, scales, w = tensor((96, 4, 128), "i8"), tensor((96, 4), element), tensor((96, 512), element)
-    grouped = tensor((96, 4, 128), element)
+@pytest.mark.parametrize(("element", "dynamic"), [("f16", False), ("bf16", False), ("f16", True)])
+def test_grouped_dequantization_and_an_epilogue_are_one_kernel(raddle, rng, rows, element, dynamic):
+    m = "?" if dynamic else rows
+    x, y = tensor((m, 512), element), tensor((m, 160), "f32")
+    q, scales, w = (
+        tensor((160, 4, 128), "i8"),
+        tensor((160, 4), element),
+        tensor((160, 512), element),
+    )
+    grouped = tensor((160, 4, 128), element)
     program = f"""
     #all = affine_map<(n, g, k) -> (n, g, k)>
     func.func @main(%x: {x}, %q: {q}, %scales: {scales}) -> {y} {{
@@ -124,7 +129,10 @@ def test_grouped_dequantization_and_an_epilogue_are_one_kernel(raddle, rng, rows
         linalg.yield %weight : {element}
       }} -> {grouped}
       %w = tensor.collapse_shape %grouped [[0], [1, 2]] : {grouped} into {w}
-      %zeros = arith.constant dense<0.0> : {y}
+      %c0 = arith.constant 0 : index
+      %zero = arith.constant 0.0 : f32
+      %m = tensor.dim %x, %c0 : {x}
+      %zeros = tensor.splat %zero{"[%m]" * dynamic} : {y}
       %sums = linalg.matmul indexing_maps = [affine_map<(m, n, k) -> (m, k)>,
           affine_map<(m, n, k) -> (n, k)>, affine_map<(m, n, k) -> (m, n)>]
           ins(%x, %w : {x}, {w}) outs(%zeros : {y}) -> {y}
@@ -132,14 +140,24 @@ def test_grouped_dequantization_and_an_epilogue_are_one_kernel(raddle, rng, rows
       return %r : {y}
     }}"""
     x = draw(rng, (rows, 512), element)
-    q = rng.integers(-128, 128, (96, 4, 128), np.int8)
-    scales = 2.0 ** rng.integers(-3, 1, (96, 4))
-    want = np.maximum(widened(x) @ (q * scales[..., None]).reshape(96, 512).T, 0)
+    q = rng.integers(-128, 128, (160, 4, 128), np.int8)
+    scales = 2.0 ** rng.integers(-3, 1, (160, 4))
+    want = np.maximum(widened(x) @ (q * scales[..., None]).reshape(160, 512).T, 0)
     scales = to_bf16(scales) if element == "bf16" else scales.astype(np.float16)
     run = raddle.run(program, x, q, scales)
     assert_close(run.result, want.astype(np.float32), 0)
-    assert (run.stats["launches"], run.stats["temp_bytes"]) == (1, 0)
-    assert run.stats["mma_flops"] >= 2 * rows * 96 * 512
+    assert run.stats["launches"] == 1
+    assert run.stats["footprint_bytes"] <= 1.02 * (
+        x.nbytes + q.nbytes + scales.nbytes + run.result.nbytes
+    )
+    assert run.stats["mma_flops"] >= 2 * rows * 160 * 512
+
+
+@pytest.mark.parametrize("rows", [0, 16, 17])
+def test_byte_weights_are_widened_first_only_for_many_rows(raddle, rng, rows):
+    sizes = {"m": rows, "n": 256, "k": 512}
+    stats = check(raddle, rng, "mk,nk->mn", sizes, "f16 i8 f32", dynamic="m")
+    assert (stats["footprint_bytes"] < 2 * 256 * 512) == (rows == 16)
 
 
 @pytest.mark.parametrize("element", ["i8", "f16"])

@@ -82,6 +82,7 @@ void raddle::addStage(OpPassManager &pm, Stage stage,
     function.addPass(createWidenStencilsPass());
     function.addPass(createPackOperandsPass());
     function.addPass(createFormFusionsPass());
+    function.addPass(createVersionFewRowsPass());
     function.addPass(createWrapExternalsPass());
     function.addPass(createSimplifyPass());
     return;

@@ -51,8 +51,11 @@ std::optional<FewRowProduct> FewRowProduct::match(linalg::GenericOp op) {
   if (rows.least < 1 || rows.least > kMaxRows || columns.likely < kMinColumns ||
       k.likely < kMinDepth)
     return std::nullopt;
-  if (rows.isStatic)
-    product.rows = rows.least;
+  auto areFew = op->getParentOp()->getAttrOfType<BoolAttr>(kFewRowsAttrName);
+  if (areFew && !areFew.getValue())
+    return std::nullopt;
+  if (rows.isStatic || areFew)
+    product.rows = rows.isStatic ? rows.least : kMaxRows;
   else if (Count(ranges, found->batch).least * columns.likely * k.likely <
            kMinWeightsOnChance)
     return std::nullopt;

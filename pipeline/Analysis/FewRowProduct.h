@@ -7,6 +7,9 @@
 
 namespace raddle {
 
+/// On a fusion: whether its product is only run with 1 to 16 rows, or never.
+inline constexpr llvm::StringLiteral kFewRowsAttrName = "raddle.few_rows";
+
 /// A contraction with one side so short that its time goes into reading the
 /// other operand. Whichever way round it was written, it is taken as
 ///
@@ -25,7 +28,7 @@ struct FewRowProduct {
   };
   Contraction contraction;
   Side activations, weights;
-  /// The number of rows, if that is static.
+  /// The most rows that it has, if they are known to be few.
   std::optional<int64_t> rows;
 };
 

@@ -13,5 +13,6 @@ raddle_add_library(RaddleFuse
   Planner.cpp
   RelaxSoftmax.cpp
   SinkLoops.cpp
+  VersionFewRows.cpp
   WidenStencils.cpp
   LINK RaddleAnalysis RaddleDialect RaddleSimplify)

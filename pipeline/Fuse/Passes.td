@@ -119,4 +119,14 @@ def FormFusionsPass : Pass<"raddle-form-fusions", "mlir::func::FuncOp"> {
     "raddle::RaddleDialect"];
 }
 
+def VersionFewRowsPass : Pass<"raddle-version-few-rows", "mlir::func::FuncOp"> {
+  let summary = "Fuse into a product's weights for calls with few rows";
+  let description = [{
+    Where a fusion makes only the weights of a product whose rows are dynamic,
+    the two become a branch: one fusion for 1 to 16 rows, and both for any other
+    number.
+  }];
+  let dependentDialects = ["mlir::arith::ArithDialect", "mlir::scf::SCFDialect"];
+}
+
 #endif // RADDLE_PIPELINE_FUSE_PASSES_TD
