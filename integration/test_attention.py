@@ -4,6 +4,7 @@ The axes are b (batch), h (head), g (head in a group), m (query), n (key), d and
 """
 
 import math
+import re
 
 import numpy as np
 import pytest
@@ -105,6 +106,14 @@ def test_head_sizes(raddle, rng, arch, d, e):
     run = raddle.run(text, *arguments, arch=arch)
     assert_close(run.result, numpy_attention(*arguments, is_causal=True), TOLERANCES["f16"])
     assert run.stats["launches"] == 1
+
+
+def test_tf32_on_request(raddle, rng):
+    p = program(d=24, e=40)
+    text = re.sub("(arith.mulf %a, %b) : f32", r"\1 {raddle.tf32} : f32", plain(p, "f32"))
+    run = raddle.compare(text, *draw(p, rng), tolerance=TOLERANCES["f16"])
+    assert run.stats["launches"] == 1
+    assert run.stats["mma_flops"] >= 2 * 2 * 70 * 150 * (24 + 40)
 
 
 @pytest.mark.parametrize("size", [20, 256])
@@ -446,6 +455,14 @@ def test_keys_are_split_among_blocks(raddle, rng, element, dynamic):
     assert run.stats["threads"] >= 2 * 8 * 32
 
 
+def test_one_program_serves_prompts_and_decoding(raddle, rng):
+    p = program("mn", b=1, h=1, g=4)
+    text = repeated_keys(p)
+    for m, n, launches in [(2, 700, 2), (5, 700, 1), (2, 100, 1)]:
+        p.extents |= {"m": m, "n": n}
+        check(raddle, rng, p, text, launches=launches)
+
+
 @pytest.mark.parametrize("group", [4, 7])
 def test_heads_of_a_group_read_their_keys_once(raddle, rng, group):
     p = program(m=1, n=256, g=group)
@@ -457,7 +474,16 @@ def test_heads_of_a_group_read_their_keys_once(raddle, rng, group):
     assert run.stats["mma_flops"] == 2 * 2 * (2 * 16 * 256 * (16 + 16))
 
 
-# Resources.
+# Schedules and resources.
+
+
+@pytest.mark.parametrize(("element", "size"), [("f16", 32), ("f32", 16)])
+def test_every_candidate_is_right(raddle, element, size):
+    p = program(b=1, m=140, n=300, d=size, e=size)
+    source = raddle.save(plain(p, element, window))
+    done = raddle.command("tune", source, "--verify", "--device", "sim", "-o", "record.json")
+    assert done.returncode == 0 and "rejected" not in done.stdout + done.stderr
+    assert raddle.succeed("tune", source, "--list").count("attention keys") >= 7
 
 
 @pytest.mark.parametrize("arch", ARCHES)

@@ -123,10 +123,14 @@ Type Contraction::getTensorCoreType() const {
   if ((type.isF16() || type.isBF16() || type.isInteger(8)) &&
       (right.getType() == type || isByteAsFloat(right)))
     return type;
+  return product.isF32() && allowsTf32(op) ? product : nullptr;
+}
+
+bool Contraction::allowsTf32(linalg::GenericOp op) {
   for (Operation *scope = getProduct(op); scope; scope = scope->getParentOp())
-    if (product.isF32() && scope->hasAttr(kTf32AttrName))
-      return product;
-  return nullptr;
+    if (scope->hasAttr(kTf32AttrName))
+      return true;
+  return false;
 }
 
 bool Contraction::isElement(Value factor, Type type) {

@@ -23,6 +23,9 @@ struct Contraction {
   /// or i8 if that holds both factors exactly, or f32 if TF32 is allowed.
   mlir::Type getTensorCoreType() const;
 
+  /// Returns true if the products that `op` sums may have TF32 factors.
+  static bool allowsTf32(mlir::linalg::GenericOp op);
+
   /// Returns whether `factor` is just its operand's element, of `type`.
   static bool isElement(mlir::Value factor, mlir::Type type);
   /// Computes `factor` from its operand's `element`, as a `type` that holds it.

@@ -5,6 +5,7 @@
 #include "mlir/Dialect/Arith/Utils/Utils.h"
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/IR/TypeUtilities.h"
+#include "pipeline/Analysis/Contraction.h"
 #include "pipeline/Schedule/KeyBounds.h"
 
 #include <numbers>
@@ -44,7 +45,8 @@ static bool isSelected(OpOperand &step) {
 //===----------------------------------------------------------------------===//
 
 AttentionEmitter::AttentionEmitter(ElementEmitter &emitter,
-                                   const Attention &attention)
+                                   const Attention &attention,
+                                   std::optional<int64_t> rowBound)
     : emitter(emitter), attention(attention), scores(attention.scores),
       context(attention.context), builder(emitter.builder), loc(emitter.loc),
       index(emitter.index) {
@@ -75,22 +77,29 @@ AttentionEmitter::AttentionEmitter(ElementEmitter &emitter,
         context.getMatchingIndexingMap(attention.value).isFunctionOfDim(loop))
       valueMatrix.batch.push_back(loop);
 
-  if (rows.asConstant().value_or(kFewRows) < kFewRows) {
+  if (rows.asConstant().value_or(rowBound.value_or(kFewRows)) < kFewRows) {
     group = findGroup();
     batches = index.divide(batches, group);
     rows = rows * group;
   }
+  mostRows = rows.asConstant() ? rows.asConstant() : rowBound;
   emitter.rehearse([&](ElementEmitter &trial) { planScoring(trial); });
 }
 
+static bool fitsTensorCores(OpOperand &operand, Type other) {
+  Type type = getElementTypeOrSelf(operand.get());
+  return type == other &&
+         (!type.isF32() ||
+          Contraction::allowsTf32(cast<linalg::GenericOp>(operand.getOwner())));
+}
+
 bool AttentionEmitter::scoresOnTensorCores() const {
-  Type type = getElementTypeOrSelf(attention.key->get());
-  return !type.isF32() && type == getElementTypeOrSelf(attention.query->get());
+  return fitsTensorCores(*attention.key,
+                         getElementTypeOrSelf(attention.query->get()));
 }
 
 bool AttentionEmitter::weighsOnTensorCores() const {
-  Type type = getElementTypeOrSelf(attention.value->get());
-  return !type.isF32() && type == attention.weightType;
+  return fitsTensorCores(*attention.value, attention.weightType);
 }
 
 Point AttentionEmitter::place(ElementEmitter &at, const LoopTracker::Axes &axes,
@@ -339,44 +348,45 @@ AttentionEmitter::Span AttentionEmitter::getSpan(const Row &row) {
           isLevel};
 }
 
-void AttentionEmitter::adjust(const Row &row, ArrayRef<LinearForm> at,
-                              MutableArrayRef<Value> values) {
+SmallVector<Lanes, 0> AttentionEmitter::fetch(const Row &row,
+                                              ArrayRef<LinearForm> at) {
   SmallVector<Indices, 0> loops(at.size(), row.loops);
   for (auto [own, key] : llvm::zip_equal(loops, at))
     own[attention.keyLoop] = key;
 
-  OpOperand &init = *scores.getDpsInitOperand(0);
-  for (Value &value : values)
-    value = convert(value, getElementTypeOrSelf(init.get()));
-  if (hasInitialScores) {
-    auto points = llvm::map_to_vector<1>(loops, [&](const Indices &one) {
-      return place(emitter, attention.loops.getLoops(scores), one);
-    });
-    for (auto [value, initial] :
-         llvm::zip_equal(values, emitter.evaluate(init, points)))
-      value = arith::AddFOp::create(builder, loc, value, initial);
-  }
-
-  for (OpOperand *step : steps) {
-    SmallVector<Lanes> operands;
+  SmallVector<Lanes, 0> fetched;
+  if (hasInitialScores)
+    fetched.push_back(emitter.evaluate(
+        *scores.getDpsInitOperand(0),
+        llvm::map_to_vector<1>(loops, [&](const Indices &one) {
+          return place(emitter, attention.loops.getLoops(scores), one);
+        })));
+  for (OpOperand *step : steps)
     for (OpOperand &operand : step->getOwner()->getOpOperands())
-      operands.push_back(
-          &operand == step ? llvm::map_to_vector<4>(
-                                 values,
-                                 [&](Value value) {
-                                   return convert(value, step->get().getType());
-                                 })
-                           : evaluate(emitter, operand, loops));
-    for (auto [i, value] : llvm::enumerate(values)) {
+      if (&operand != step)
+        fetched.push_back(evaluate(emitter, operand, loops));
+  return fetched;
+}
+
+void AttentionEmitter::adjust(ArrayRef<Lanes> fetched,
+                              MutableArrayRef<Value> values) {
+  for (auto [i, value] : llvm::enumerate(values)) {
+    ArrayRef<Lanes> others = fetched;
+    value = convert(value, getElementTypeOrSelf(scores.getResult(0)));
+    if (hasInitialScores)
+      value =
+          arith::AddFOp::create(builder, loc, value, others.consume_front()[i]);
+    for (OpOperand *step : steps) {
+      value = convert(value, step->get().getType());
       Operation *clone = builder.clone(*step->getOwner());
-      for (auto [operand, lanes] :
-           llvm::zip_equal(clone->getOpOperands(), operands))
-        operand.set(lanes[i]);
+      for (OpOperand &operand : clone->getOpOperands())
+        operand.set(operand.getOperandNumber() == step->getOperandNumber()
+                        ? value
+                        : others.consume_front()[i]);
       value = clone->getResult(0);
     }
-  }
-  for (Value &value : values)
     value = convert(value, builder.getF32Type());
+  }
 }
 
 bool AttentionEmitter::isAdjustedHeavily() const {

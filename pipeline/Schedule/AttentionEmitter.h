@@ -22,17 +22,22 @@ public:
   /// The most columns that `storeColumns` takes.
   static constexpr int64_t kRun = 4;
 
-  AttentionEmitter(ElementEmitter &emitter, const Attention &attention);
+  /// A number of rows that is not static may have a bound, which the caller
+  /// checks.
+  AttentionEmitter(ElementEmitter &emitter, const Attention &attention,
+                   std::optional<int64_t> rowBound = std::nullopt);
 
   ElementEmitter &emitter;
   const Attention &attention;
   LinearForm batches, rows, keys;
+  std::optional<int64_t> mostRows;
   /// The head sizes of the keys and of the values.
   int64_t depth, columns;
   /// The keys are the side of their matrix, and the k of the values'.
   Matrix queryMatrix, keyMatrix, valueMatrix;
 
-  /// Whether both factors of a product are f16, or both bf16.
+  /// Whether both factors of a product are f16, or bf16, or f32 that may be
+  /// rounded to TF32.
   bool scoresOnTensorCores() const;
   bool weighsOnTensorCores() const;
 
@@ -66,8 +71,12 @@ public:
 
   /// Whether `adjust` reads memory or has much to do.
   bool isAdjustedHeavily() const;
-  /// Takes products of a query and keys to scores, but for a constant factor.
-  void adjust(const Row &row, llvm::ArrayRef<LinearForm> at,
+  /// Returns what `adjust` needs beside the products of a row and some keys.
+  /// Other work can hide its loads.
+  llvm::SmallVector<Lanes, 0> fetch(const Row &row,
+                                    llvm::ArrayRef<LinearForm> at);
+  /// Takes those products to scores, but for a constant factor.
+  void adjust(llvm::ArrayRef<Lanes> fetched,
               llvm::MutableArrayRef<mlir::Value> values);
 
   /// The weight of an adjusted score s is `exp2(getSlope() * (s - maximum))`.

@@ -40,7 +40,7 @@ AttentionGrid::AttentionGrid(AttentionEmitter &program, Team &team,
 LinearForm AttentionGrid::chooseSplits(int64_t resident) {
   FusionOp fusion = program.emitter.fusion;
   int64_t room = GpuTarget::of(fusion).multiprocessors * resident;
-  std::optional<int64_t> rows = program.rows.asConstant();
+  std::optional<int64_t> rows = program.mostRows;
   if (!rows)
     return 1;
   int64_t length =

@@ -6,6 +6,7 @@
 #include "pipeline/Analysis/Estimates.h"
 #include "pipeline/Analysis/Foralls.h"
 #include "pipeline/Schedule/Candidates.h"
+#include "pipeline/Schedule/FlowBuilder.h"
 #include "pipeline/Schedule/OnlineSoftmax.h"
 #include "pipeline/Schedule/Schedules.h"
 
@@ -13,6 +14,8 @@ using namespace mlir;
 using namespace raddle;
 
 static constexpr int64_t kStep = OnlineSoftmax::kStep;
+/// A call with one strip of rows and this many keys is a step of decoding.
+static constexpr int64_t kManyKeys = 512;
 
 AttentionKernel::AttentionKernel(AttentionEmitter &program)
     : program(program), emitter(program.emitter),
@@ -52,7 +55,8 @@ struct Candidate {
 /// work for most multiprocessors if smaller ones would.
 static Candidate *findBest(AttentionEmitter &program,
                            MutableArrayRef<Candidate> candidates) {
-  double rows = estimateCount(program.rows), keys = estimateCount(program.keys);
+  double rows = program.mostRows.value_or(kDynamicExtent),
+         keys = estimateCount(program.keys);
   double multiprocessors =
       GpuTarget::of(program.emitter.fusion).multiprocessors;
   for (Candidate &candidate : candidates.drop_back()) {
@@ -69,9 +73,8 @@ static Candidate *findBest(AttentionEmitter &program,
   return &candidates.back();
 }
 
-void raddle::scheduleAttention(ElementEmitter &emitter, Team &team,
-                               const Attention &attention) {
-  AttentionEmitter program(emitter, attention);
+static void schedule(AttentionEmitter &program, Team &team,
+                     StringRef decision) {
   std::array kernels{createWarpgroupAttention(program),
                      createWarpAttention(program)};
   SmallVector<Candidate> candidates;
@@ -83,10 +86,27 @@ void raddle::scheduleAttention(ElementEmitter &emitter, Team &team,
   std::rotate(candidates.begin(), best, best + 1);
 
   Candidate chosen = choose(
-      emitter.fusion, "attention", candidates, [&](const Candidate &one) {
+      program.emitter.fusion, decision, candidates, [&](const Candidate &one) {
         return Parameters{{"rows", one.tile.rows},
                           {"keys", one.tile.keys},
                           {"wgmma", one.kernel == kernels.front().get()}};
       });
   chosen.kernel->emit(team, chosen.tile);
+}
+
+void raddle::scheduleAttention(ElementEmitter &emitter, Team &team,
+                               const Attention &attention) {
+  IndexAlgebra &index = emitter.index;
+  AttentionEmitter program(emitter, attention);
+  auto scheduleAny = [&] { schedule(program, team, "attention"); };
+  if (program.mostRows || index.getType().isIndex() ||
+      program.keys.asConstant().value_or(kManyKeys) < kManyKeys)
+    return scheduleAny();
+
+  AttentionEmitter decoding(emitter, attention, /*rowBound=*/kStep);
+  Value hasFewRows = index.lessThan(decoding.rows, kStep + 1);
+  FlowBuilder(emitter.builder, emitter.loc, index)
+      .branch(
+          index.both(hasFewRows, index.lessThan(kManyKeys - 1, program.keys)),
+          [&] { schedule(decoding, team, "attention_decoding"); }, scheduleAny);
 }

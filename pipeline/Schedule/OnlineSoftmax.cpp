@@ -59,13 +59,12 @@ Values OnlineSoftmax::getInitialState() {
   return state;
 }
 
-void OnlineSoftmax::adjust(const LinearForm &firstKey,
-                           MutableArrayRef<Value> scores) {
+void OnlineSoftmax::fetch(const LinearForm &tile) {
   // Keys past the end are masked later, but nothing may be read for them.
   bool hasPairs = index.isKnownMultiple(program.keys, 2);
   Indices keys;
   for (int64_t i : llvm::seq(grid.tile.keys / kQuad)) {
-    LinearForm key = firstKey + getColumn(i);
+    LinearForm key = tile * grid.tile.keys + getColumn(i);
     if (isRagged && hasPairs)
       key = index.min(index.divide(key, 2), index.divide(program.keys, 2) - 1) *
                 2 +
@@ -74,11 +73,17 @@ void OnlineSoftmax::adjust(const LinearForm &firstKey,
       key = index.min(key, program.keys - 1);
     keys.push_back(key);
   }
-  for (auto [row, place] : llvm::enumerate(rows)) {
+  fetched.clear();
+  for (const AttentionEmitter::Row &row : rows)
+    fetched.push_back(program.fetch(row, keys));
+}
+
+void OnlineSoftmax::adjust(MutableArrayRef<Value> scores) {
+  for (auto [row, operands] : llvm::enumerate(fetched)) {
     Values values;
-    for (int64_t i : llvm::seq<int64_t>(keys.size()))
+    for (int64_t i : llvm::seq(grid.tile.keys / kQuad))
       values.push_back(get(scores, row, i));
-    program.adjust(place, keys, values);
+    program.adjust(operands, values);
     for (auto [i, value] : llvm::enumerate(values))
       get(scores, row, i) = value;
   }
@@ -125,7 +130,7 @@ Value OnlineSoftmax::reduceInQuad(Value value, bool isMaximum) {
 Values OnlineSoftmax::update(const LinearForm &tile,
                              MutableArrayRef<Value> scores,
                              MutableArrayRef<Value> state) {
-  adjust(tile * grid.tile.keys, scores);
+  adjust(scores);
   mask(tile, scores);
 
   int64_t count = grid.tile.keys / kQuad;

@@ -52,6 +52,8 @@ public:
   /// Returns m and the thread's part of l, for each row, before any key.
   Values getInitialState();
 
+  /// Starts the loads of masks and biases that the next `update` needs.
+  void fetch(const LinearForm &tile);
   /// Turns the products for a tile of keys into weights, and updates `state`.
   /// Returns c for each row.
   Values update(const LinearForm &tile,
@@ -76,8 +78,7 @@ public:
 
 private:
   int64_t getRows() const { return 2 * strips; }
-  void adjust(const LinearForm &firstKey,
-              llvm::MutableArrayRef<mlir::Value> scores);
+  void adjust(llvm::MutableArrayRef<mlir::Value> scores);
   void mask(const LinearForm &tile, llvm::MutableArrayRef<mlir::Value> scores);
   mlir::Value reduceInQuad(mlir::Value value, bool isMaximum);
 
@@ -91,6 +92,8 @@ private:
   bool isRagged;
   llvm::SmallVector<AttentionEmitter::Row, 0> rows;
   llvm::SmallVector<AttentionEmitter::Span, 0> spans;
+  /// For each row.
+  llvm::SmallVector<llvm::SmallVector<Lanes, 0>, 0> fetched;
   /// The tiles of which all the warp's rows see all keys.
   LinearForm firstWhole, endWhole;
 };

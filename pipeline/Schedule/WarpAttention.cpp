@@ -9,8 +9,8 @@
 //   wait for the values; barrier; start to copy the next keys
 //   weights = softmax(scores);  o += weights x values
 //
-// A product of f16 or bf16 uses `mma.sync`. Any other uses FMA, with the same
-// layout of its sums.
+// A product of f16, bf16 or TF32 uses `mma.sync`. Any other uses FMA, with the
+// same layout of its sums.
 //
 //===----------------------------------------------------------------------===//
 
@@ -36,6 +36,7 @@ static constexpr int64_t kRun = AttentionEmitter::kRun;
 static constexpr int64_t kStep = OnlineSoftmax::kStep;
 /// The registers that a thread may spend on scores, sums and queries.
 static constexpr int64_t kRegisters = 192;
+static constexpr int64_t kMostKeys = 64;
 
 namespace {
 
@@ -59,6 +60,8 @@ private:
   Values scoreByFma(OnlineSoftmax &softmax);
   Values weighByFma(OnlineSoftmax &softmax, MutableArrayRef<Value> weights,
                     ValueRange sums);
+  void weighInTf32(OnlineSoftmax &softmax, MutableArrayRef<Value> weights,
+                   MutableArrayRef<Value> sums);
   void emitBlock(AttentionGrid &grid, const AttentionGrid::Job &job,
                  const LinearForm &thread);
 
@@ -73,7 +76,10 @@ private:
 } // namespace
 
 int64_t WarpAttention::getRegisters(const AttentionTile &candidate) const {
-  int64_t scores = candidate.keys * (program.isAdjustedHeavily() ? 2 : 1);
+  bool needsMore =
+      program.isAdjustedHeavily() ||
+      (program.weighsOnTensorCores() && values.getElementType().isF32());
+  int64_t scores = candidate.keys * (needsMore ? 2 : 1);
   return candidate.rows / candidate.warps * (scores + columns) / kWarp;
 }
 
@@ -81,7 +87,9 @@ int64_t WarpAttention::getRegisterLimit() const {
   bool isLean = !index.getType().isIndex() && keys.isAsynchronous() &&
                 values.isAsynchronous() && program.scoresOnTensorCores() &&
                 program.weighsOnTensorCores();
-  return isLean ? kRegisters : kRegisters * 2 / 3;
+  // The last tile of keys needs predicates for its copies.
+  bool isRagged = program.keys.asConstant().value_or(1) % kMostKeys != 0;
+  return isLean ? kRegisters - (isRagged ? 16 : 0) : kRegisters * 2 / 3;
 }
 
 /// A warp with two strips reads each key from shared memory half as often. With
@@ -93,7 +101,7 @@ SmallVector<AttentionTile> WarpAttention::getTiles() const {
   SmallVector<AttentionTile> tiles;
   for (auto [rows, warps] : {std::pair{128, 4}, {64, 4}, {32, 2}, {16, 1}}) {
     size_t end = tiles.size() + 2;
-    int64_t most = isUnrolled ? 32 : 64,
+    int64_t most = isUnrolled ? kMostKeys / 2 : kMostKeys,
             least = rows == 128 ? 2 * kStep : kStep;
     for (int64_t count = most; count >= least && tiles.size() < end;
          count /= 2) {
@@ -227,6 +235,39 @@ Values WarpAttention::weighByFma(OnlineSoftmax &softmax,
       });
 }
 
+/// A product of TF32 wants keys l % 4 and l % 4 + 4 from lane l. It gets the
+/// lane's own two instead, of the weights and of the values alike.
+void WarpAttention::weighInTf32(OnlineSoftmax &softmax,
+                                MutableArrayRef<Value> weights,
+                                MutableArrayRef<Value> sums) {
+  Mma mma(emitter, builder.getF32Type());
+  auto round = [&](ArrayRef<Value> floats) {
+    return llvm::map_to_vector(floats, [&](Value value) -> Value {
+      return NVVM::ConvertFloatToTF32Op::create(
+          builder, loc, builder.getI32Type(), value, NVVM::FPRoundingMode::RNA);
+    });
+  };
+  int64_t squares = columns / Mma::kColumns;
+  for (int64_t i = 0; i < tile.keys / kQuad; i += 2) {
+    SmallVector<Values> lhs;
+    for (int64_t row = 0; row < 2 * softmax.strips; row += 2)
+      lhs.push_back(
+          round({softmax.get(weights, row, i), softmax.get(weights, row + 1, i),
+                 softmax.get(weights, row, i + 1),
+                 softmax.get(weights, row + 1, i + 1)}));
+    for (int64_t square : llvm::seq(squares)) {
+      LinearForm column = index.divide(lane, kQuad) + square * Mma::kColumns;
+      Values rhs = round(loadFloats(
+          values, {values.getAddress(0, column, softmax.getColumn(i)),
+                   values.getAddress(0, column, softmax.getColumn(i + 1))}));
+      for (auto [strip, own] : llvm::enumerate(lhs))
+        mma.accumulate(
+            own, rhs,
+            sums.slice((strip * squares + square) * kSquare, kSquare));
+    }
+  }
+}
+
 void WarpAttention::emitBlock(AttentionGrid &grid,
                               const AttentionGrid::Job &job,
                               const LinearForm &thread) {
@@ -249,10 +290,12 @@ void WarpAttention::emitBlock(AttentionGrid &grid,
   grid.copyQueries(job, queries, 0, tile.rows, thread, threads);
   OnlineSoftmax softmax(grid, job, index.divide(thread, kWarp), lane);
   SmallVector<Values> heldQueries;
+  int64_t stride = Mma(emitter, keys.getElementType()).getDepth();
   if (program.scoresOnTensorCores() &&
-      getRegisters(tile) + softmax.strips * depth / 4 <= getRegisterLimit()) {
+      getRegisters(tile) + softmax.strips * depth / stride * 4 <=
+          getRegisterLimit()) {
     gpu::BarrierOp::create(builder, loc);
-    for (int64_t k = 0; k < depth; k += kStep)
+    for (int64_t k = 0; k < depth; k += stride)
       heldQueries.push_back(loadQueries(softmax, k));
   }
 
@@ -268,14 +311,15 @@ void WarpAttention::emitBlock(AttentionGrid &grid,
         waitForCopies();
         values.copy({valueBatch, 0, step * tile.keys}, 0, thread, threads);
         NVVM::CpAsyncCommitGroupOp::create(builder, loc);
+        softmax.fetch(step);
         Values scores = softmax.getZeros(tile.keys);
         if (!program.scoresOnTensorCores())
           scores = scoreByFma(softmax);
         else
-          for (int64_t k = 0; k < depth; k += kStep)
+          for (int64_t k = 0; k < depth; k += stride)
             addProduct(keys, k,
                        heldQueries.empty() ? loadQueries(softmax, k)
-                                           : heldQueries[k / kStep],
+                                           : heldQueries[k / stride],
                        scores);
 
         waitForCopies();
@@ -283,6 +327,8 @@ void WarpAttention::emitBlock(AttentionGrid &grid,
         softmax.correct(sums, softmax.update(step, scores, statistics));
         if (!program.weighsOnTensorCores())
           sums = weighByFma(softmax, scores, sums);
+        else if (values.getElementType().isF32())
+          weighInTf32(softmax, scores, sums);
         else
           for (int64_t k = 0; k < tile.keys; k += kStep)
             addProduct(values, k,

@@ -17,6 +17,7 @@
 
 #include "dialects/GpuTarget.h"
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
+#include "pipeline/Analysis/Foralls.h"
 #include "pipeline/Schedule/AttentionKernel.h"
 #include "pipeline/Schedule/FlowBuilder.h"
 #include "pipeline/Schedule/OnlineSoftmax.h"
@@ -95,8 +96,11 @@ SmallVector<AttentionTile> WarpgroupAttention::getTiles() const {
       int64_t registers =
           count * (program.isAdjustedHeavily() ? 7 : 3) / 4 + columns / 2;
       // Lengths are mostly powers of two, so 80 is only for lack of room.
-      if (tiles.size() < end && (count != 80 || tiles.size() + 2 == end) &&
-          (registers <= kRegisters) && getSharedBytes(candidate) <= room &&
+      if (count == 80 &&
+          (tiles.size() + 2 != end || program.isAdjustedHeavily()))
+        continue;
+      if (tiles.size() < end && registers <= kRegisters &&
+          getSharedBytes(candidate) <= room &&
           fits(keyMap, keys, count, getLineLength(depth)) &&
           fits(valueMap, values, getLineLength(columns), count))
         tiles.push_back(candidate);
@@ -184,6 +188,7 @@ void WarpgroupAttention::advance(const LinearForm &behind,
   if (takesTurns())
     block->passTurn();
 
+  softmax->fetch(job.begin + behind + 1);
   wgmma.wait(1, scores);
   keyRing->release(behind + 1);
   Values corrections =
@@ -216,6 +221,7 @@ Values WarpgroupAttention::visitKeys(ArrayRef<Value> initial) {
   LinearForm last = index.rename(job.end - job.begin - 1);
   keyRing->wait(0);
   Values scores = startScores(0);
+  softmax->fetch(job.begin);
   wgmma.wait(0, scores);
   keyRing->release(0);
   softmax->update(job.begin, scores, divide(all).statistics);
@@ -289,7 +295,11 @@ raddle::createWarpgroupAttention(AttentionEmitter &program) {
       !llvm::all_of(
           ArrayRef{program.batches, program.rows, program.keys},
           [](const LinearForm &size) { return size.asConstant().has_value(); });
+  auto isHalf = [](OpOperand *operand) {
+    return getElementBytes(operand->get().getType()) == 2;
+  };
   if (!Warpgroups::canRun(program.emitter.fusion) || isRare ||
+      !isHalf(program.attention.key) || !isHalf(program.attention.value) ||
       !program.scoresOnTensorCores() || !program.weighsOnTensorCores())
     return nullptr;
   return std::make_unique<WarpgroupAttention>(program);
