@@ -18,6 +18,7 @@ import numpy as np
 from harness import Raddle
 
 SIZES = [1, 2, 3, 4, 5, 8, 12, 16, 31, 32, 33, 40, 64, 100, 128, 260]
+LONG_SIZES = [1001, 2048, 4099, 16384, 20011, 40000]
 MOST_ELEMENTS = 20000
 DTYPES = {"i8": np.int8, "i16": np.int16, "i32": np.int32, "i64": np.int64}
 
@@ -136,6 +137,35 @@ class Generator:
         pool.append(total)
         body = "%r = arith.subi %a0, %a1 : T"
         return self.generic(len(axes), [(x, axes), (total, kept)], self.empty(x.shape), axes, body)
+
+    def scan(self, x: Tensor, pool) -> Tensor | None:
+        """A loop over slices, which stores its running value before or after each step."""
+        if not x.shape:
+            return None
+        axis = self.random.randrange(len(x.shape))
+        shape = [n for i, n in enumerate(x.shape) if i != axis]
+        axes, start, out = list(range(len(shape))), self.like(pool, shape), self.like(pool, x.shape)
+        first, one = (self.emit(f"arith.constant {n} : index") for n in (x.shape[axis] % 2, 1))
+        end = self.number(x.shape[axis]) if self.dynamic else None
+        end = end or self.emit(f"arith.constant {x.shape[axis]} : index")
+        row, whole, name = self.type(shape), self.type(x.shape), f"%s{len(self.lines)}"
+        offsets = listed(f"{name}t" if i == axis else 0 for i in range(len(x.shape)))
+        sizes = listed(1 if i == axis else self.number(n) for i, n in enumerate(x.shape))
+        window = f"[{offsets}] [{sizes}] [{listed(len(x.shape) * [1])}]"
+        self.lines.append(
+            f"  {name}:2 = scf.for {name}t = {first} to {end} step {one} iter_args("
+            f"{name}a = {start.name}, {name}o = {out.name}) -> ({row}, {whole}) {{"
+        )
+        before = Tensor(f"{name}a", tuple(shape))
+        term = self.emit(f"tensor.extract_slice {x.name}{window} : {whole} to {row}")
+        op = self.random.choice(["addi %acc, %a0", "maxsi %acc, %a0", "subi %a0, %acc"])
+        ins = [(Tensor(term, before.shape), axes)]
+        after = self.generic(len(axes), ins, before, axes, f"%r = arith.{op} : T")
+        stored = self.random.choice([before, after]).name
+        more = self.emit(f"tensor.insert_slice {stored} into {name}o{window} : {row} into {whole}")
+        self.lines.append(f"  scf.yield {after.name}, {more} : {row}, {whole} }}")
+        pool.append(Tensor(f"{name}#0", before.shape))
+        return Tensor(f"{name}#1", x.shape)
 
     def product(self, x: Tensor, pool) -> Tensor | None:
         if len(x.shape) < 2:
@@ -262,13 +292,17 @@ class Generator:
         shape = [self.random.choice(SIZES) for _ in range(self.random.randint(1, 3))]
         while math.prod(shape) > MOST_ELEMENTS:
             shape.pop(0)
+        if self.random.random() < 0.2:
+            shape = [self.random.choice(LONG_SIZES), self.random.choice(SIZES[:3])]
+            self.random.shuffle(shape)
         pool = [self.input(shape)]
         steps = 3 * [self.elementwise, self.reduce] + 2 * [self.reshape, self.slice]
         steps += [self.transpose, self.product, self.gather, self.insert, self.pad, self.concat]
+        steps += [self.scan]
         for _ in range(self.random.randint(2, 7)):
             x = pool[-1] if self.random.random() < 0.7 else self.random.choice(pool)
             y = self.random.choice(steps)(x, pool)
-            if y and math.prod(y.shape) <= 3 * MOST_ELEMENTS and len(y.shape) <= 5:
+            if y and math.prod(y.shape) <= 6 * MOST_ELEMENTS and len(y.shape) <= 5:
                 pool.append(y)
         results = [t for t in pool[1:-1] if self.random.random() < 0.2] + pool[-1:]
         if self.random.random() < 0.35:
