@@ -5,6 +5,7 @@ The axes are b (batch), h (head), g (head in a group), m (query), n (key), d and
 
 import math
 import re
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -391,9 +392,28 @@ def test_one_attention_feeds_another(raddle, rng):
     p = program(m=40, n=72)
     q, k, v = operands(p)
     first = weigh(p, p.softmax(scaled_scores(p, q, k), "n"), v)
-    q = type(q)(first.name, "bmd", "f16", first.type)
+    q = replace(first, axes="bmd")
     second = weigh(p, p.softmax(scaled_scores(p, q, k), "n"), v)
     check(raddle, rng, p, p.finish(p.apply("arith.addf", first, second)), launches=2)
+
+
+@pytest.mark.parametrize("arch", ARCHES)
+@pytest.mark.parametrize(("m", "n", "size"), [(1, 8, 8), (40, 72, 16), (1, 600, 16), (0, 16, 16)])
+def test_in_a_loop_that_the_data_ends(raddle, rng, arch, m, n, size):
+    p = program(b=1, m=m, n=n, d=size, e=size)
+    q, k, v = operands(p)
+    limit = p.argument("1", "i64")
+    zero, one = p.constant(0, "index"), p.constant(1, "index")
+    trips = p.emit(f"tensor.extract {limit.name}[{zero}] : {limit.type}")
+    trips = p.emit(f"arith.index_cast {trips} : i64 to index")
+    loop = p.emit(
+        f"scf.for %i = {zero} to {trips} step {one} iter_args(%q = {q.name}) -> {q.type} {{"
+    )
+    weights = p.softmax(scaled_scores(p, replace(q, name="%q"), k), "n")
+    result = weigh(p, weights, v)
+    p.lines.append(f"scf.yield {result.name} : {q.type} }}")
+    arguments = *draw(p, rng)[:3], np.array([3])
+    raddle.compare(p.finish(replace(q, name=loop)), *arguments, arch=arch, tolerance=5e-3)
 
 
 # What only looks like attention.
@@ -415,9 +435,7 @@ def weights_are_masked(p, scores, v):
 def sum_of_another_row(p, scores, v):
     powers, _ = exponentials(p, scores)
     total = p.reduce("arith.addf", powers, "bm", 0)
-    return (
-        weigh(p, p.apply("arith.divf", powers, type(v)(total.name, "bn", "f32", total.type)), v),
-    )
+    return (weigh(p, p.apply("arith.divf", powers, replace(total, axes="bn")), v),)
 
 
 def weights_are_offset(p, scores, v):

@@ -471,6 +471,12 @@ LogicalResult Matcher::visit(Operation *op) {
 
   readPayload(generic);
   if (generic.getNumReductionLoops() == 0) {
+    // An emitter that wanted one of its results would need the scores too.
+    if (op->getNumResults() > 1 &&
+        llvm::any_of(op->getOperands(), [&](Value tensor) {
+          return stages.lookup(tensor) == Stage::Scores;
+        }))
+      return failure();
     for (auto [result, element] :
          llvm::zip_equal(op->getResults(),
                          generic.getBody()->getTerminator()->getOperands())) {

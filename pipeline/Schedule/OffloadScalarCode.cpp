@@ -17,6 +17,7 @@
 #include "mlir/Dialect/GPU/IR/GPUDialect.h"
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
+#include "pipeline/Analysis/Attention.h"
 #include "pipeline/Schedule/Passes.h"
 #include "pipeline/Schedule/Team.h"
 
@@ -83,7 +84,8 @@ static bool isLocal(memref::AllocOp alloc) {
 
 static bool isSmallWork(Operation *op) {
   if (auto fusion = dyn_cast<FusionOp>(op))
-    return llvm::all_of(fusion.getOutputs(),
+    return !op->hasAttr(kAttentionAttrName) &&
+           llvm::all_of(fusion.getOutputs(),
                         [](Value output) { return isSmall(output); }) &&
            llvm::all_of(fusion.getOps<linalg::GenericOp>(),
                         [](linalg::GenericOp generic) {

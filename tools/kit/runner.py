@@ -113,7 +113,7 @@ class Kit:
         rest = [name for name in chosen if name not in FIRST_TIMINGS]
         if prefixes:
             return [name for name in rest if name.startswith(prefixes)]
-        return [name for name in rest if not name.startswith(PRODUCTS + CONVOLUTIONS)]
+        return [name for name in rest if not name.startswith(PRODUCTS + CONVOLUTIONS + ATTENTION)]
 
     def tuning(self, arch: str) -> list[Job]:
         """Each product's output has the time of every candidate."""
@@ -174,6 +174,7 @@ class Part:
 
 FIRST_TIMINGS = ["saxpy", "matmul"]
 PRODUCTS, CONVOLUTIONS = ("matmul", "llama"), ("resnet", "depthwise", "max_pool")
+ATTENTION = ("attention_",)
 
 #: The most telling first.
 PARTS = {
@@ -193,6 +194,11 @@ PARTS = {
     "convolutions": Part(
         "ResNet-50's convolutions, beside cuDNN and Triton",
         lambda kit, arch: kit.timings(kit.benchmarks(CONVOLUTIONS), arch),
+        timed=True,
+    ),
+    "attention": Part(
+        "attention at 1k to 16k and decoding, beside PyTorch's and Triton's",
+        lambda kit, arch: kit.timings(kit.benchmarks(ATTENTION), arch),
         timed=True,
     ),
     "tuning": Part("every candidate schedule of three products", Kit.tuning, timed=True),
