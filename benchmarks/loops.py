@@ -18,7 +18,7 @@ import numpy as np
 from case import Array, Case, Loop
 from device import Device
 
-CALLS = 9
+ROUNDS, CALLS = 15, 200
 
 
 def bind_torch(
@@ -67,38 +67,44 @@ def bind_jax(
 def count_host_work(
     case: Case, loop: Loop, artifact: Path, build: Path, arch: str
 ) -> dict[str, float]:
-    """Counts a warm call. Its time is what is left without the driver's, Python's call included."""
+    """Counts a warm call. Its time leaves out the driver's, and includes Python's call of C."""
     device = Device(build, str(build / "lib" / "libraddle_sim.so"))
     simulator = device.driver
     simulator.raddleSimSetArch(arch.encode())
-    simulator.raddleSimSetChecks(0)
     results = [device.upload(result.blank()) for result in case.results]
     call = device.bind(artifact, list(map(device.upload, case.arguments)), results, False)
 
-    def read_driver() -> tuple[int, int]:
-        calls, nanoseconds = c_uint64(), c_uint64()
-        simulator.raddleSimReadDriverUse(byref(calls), byref(nanoseconds))
-        return calls.value, nanoseconds.value
+    def repeat(times: int) -> tuple[int, int]:
+        """Returns the calls of the driver, and the nanoseconds outside it."""
+        before, after = (c_uint64(), c_uint64()), (c_uint64(), c_uint64())
+        simulator.raddleSimReadDriverUse(*map(byref, before))
+        start = time.perf_counter_ns()
+        for _ in range(times):
+            call()
+        elapsed = time.perf_counter_ns() - start
+        simulator.raddleSimReadDriverUse(*map(byref, after))
+        return after[0].value - before[0].value, elapsed - (after[1].value - before[1].value)
 
-    own_times = []
-    for _ in range(CALLS):
-        simulator.raddleSimResetCounters()
-        before, start = read_driver(), time.perf_counter_ns()
-        call()
-        end, after = time.perf_counter_ns(), read_driver()
-        own_times.append(end - start - (after[1] - before[1]))
-    # RaddleSimCounters begins with these.
-    counters = (c_uint64 * 64)()
-    simulator.raddleSimReadCounters(counters)
+    repeat(2)
+    simulator.raddleSimResetCounters()
+    driver_calls, _ = repeat(1)
+    simulator.raddleSimReadCounters(counters := (c_uint64 * 64)())
     launches, _, waits, *_ = counters
+    use: dict[str, float] = {"launches": launches, "waits": waits, "driver_calls": driver_calls}
+    # With no kernel running, a host that steers would go astray.
+    if waits <= 1:
+        simulator.raddleSimSetDryRun(1)
+        nanoseconds = statistics.median(repeat(CALLS)[1] for _ in range(ROUNDS))
+        use["host_microseconds"] = nanoseconds / CALLS / 1000
+        simulator.raddleSimSetDryRun(0)
     device.free_all()
-    counts = {"launches": launches, "waits": waits, "driver_calls": after[0] - before[0]}
-    return counts | {"trips": loop.trips, "host_microseconds": statistics.median(own_times) / 1e3}
+    return use | {"trips": loop.trips}
 
 
 def describe(use: dict[str, float]) -> str:
-    parts = [
-        f"{key} {use[key]} ({use[key] / use['trips']:.2f} a trip)"
-        for key in ["launches", "waits", "driver_calls"]
-    ]
-    return f"{use['trips']} trips, {', '.join(parts)}, host {use['host_microseconds']:.1f} us"
+    parts = [f"{use['trips']} trips"]
+    for key in ["launches", "waits", "driver_calls"]:
+        parts.append(f"{key} {use[key]} ({use[key] / use['trips']:.2f} a trip)")
+    if "host_microseconds" in use:
+        parts.append(f"the host's own time {use['host_microseconds']:.1f} us")
+    return ", ".join(parts)

@@ -22,8 +22,12 @@ from unittest import mock
 import numpy as np
 from harness import Raddle, RaddleError, Run, assert_close
 
-SIDE = 48
-MATRIX = f"tensor<{SIDE}x{SIDE}xi32>"
+#: A product of bytes that are adjacent along k uses wgmma, and so is heavy.
+SIDE = 64
+MATRIX, SUMS = (f"tensor<?x{SIDE}x{element}>" for element in ["i8", "i32"])
+SQUARE = f"tensor<{SIDE}x{SIDE}xi8>"
+TRANSPOSED = """indexing_maps = [affine_map<(m, n, k) -> (m, k)>, affine_map<(m, n, k) -> (n, k)>,
+    affine_map<(m, n, k) -> (m, n)>]"""
 EACH = "affine_map<(i) -> (i)>"
 
 
@@ -58,6 +62,7 @@ class Program:
         self.types = [self.vector] * 2 + ["i32"] * 2 + [MATRIX] * is_heavy
         marks = [" {bufferization.writable = true}" * (self.random.random() < 0.3), "", "", "", ""]
         head = ", ".join(map("{}: {}{}".format, state.names, self.types, marks))
+        head += f", %w: {SQUARE}" * is_heavy
         self.size = self.define(f"tensor.dim %x, {self.index(0)} : {self.vector}")
         state = self.block(state, depth=0)
         kept = [n for n in range(len(self.types)) if self.random.random() < 0.7] or [0]
@@ -66,8 +71,10 @@ class Program:
         self.text = "\n".join([f"func.func @main({head}) -> ({types}) {{", *self.lines, "}"])
 
         values = np.random.default_rng(seed)
-        shapes = [(self.length,)] * 2 + [()] * 2 + [(SIDE, SIDE)] * is_heavy
+        shapes = [(self.length,)] * 2 + [()] * 2
         self.arguments = [values.integers(-99, 99, shape, np.int32) for shape in shapes]
+        if is_heavy:
+            self.arguments += [values.integers(-99, 99, (n, SIDE), np.int8) for n in [70, SIDE]]
 
     def name(self) -> str:
         self.count += 1
@@ -134,7 +141,7 @@ class Program:
             place = f"[{self.below(state, 30)}] [{size}] [1]"
             return self.define(f"tensor.extract_slice {x}{place} : {kind} to tensor<?xi32>"), place
 
-        match self.random.randrange(14 if state.matrices else 11):
+        match self.random.randrange(16 if state.matrices else 11):
             case 0 | 1:
                 return put("vectors", self.mix(x, y, s, kind))
             case 2:
@@ -167,13 +174,13 @@ class Program:
                     "scalars", self.define(f"arith.addi {scaled}, {pick(state.scalars)} : i32")
                 )
             case 11:
-                return put("scalars", self.total(state.matrices[0], MATRIX, "0, 1"))
-        empty = self.define(f"tensor.empty() : {MATRIX}")
-        start = self.define(f"linalg.fill ins({s} : i32) outs({empty} : {MATRIX}) -> {MATRIX}")
-        factors = f"ins({state.matrices[0]}, %m : {MATRIX}, {MATRIX})"
-        return put(
-            "matrices", self.define(f"linalg.matmul {factors} outs({start} : {MATRIX}) -> {MATRIX}")
-        )
+                wide = self.define(f"arith.extsi {state.matrices[0]} : {MATRIX} to {SUMS}")
+                return put("scalars", self.total(wide, SUMS, "0, 1"))
+        rows = self.define(f"tensor.dim %m, {self.index(0)} : {MATRIX}")
+        start = self.define(f"tensor.splat {self.number(1)}[{rows}] : {SUMS}")
+        factors = f"ins({state.matrices[0]}, %w : {MATRIX}, {SQUARE}) outs({start} : {SUMS})"
+        sums = self.define(f"linalg.matmul {TRANSPOSED} {factors} -> {SUMS}")
+        return put("matrices", self.define(f"arith.trunci {sums} : {SUMS} to {MATRIX}"))
 
     def block(self, state: State, depth: int) -> State:
         nests = [self.branch, self.switch, self.count_up, self.test_first, self.test_last]

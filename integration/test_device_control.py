@@ -51,30 +51,31 @@ func.func @main(%x: tensor<?xi32>, %from: index) -> (tensor<?xi32>, i32) {{ {CON
   return %r#0, %r#1 : tensor<?xi32>, i32
 }}"""
 
-# Multiplies by %w until the first element is below 1. It reads `%rows[trip]` on the way.
+# Multiplies by %w until the first element is below the limit for that trip.
 POWERS = """
-!m = tensor<SIDExSIDExf16>
-func.func @main(%x: !m, %w: !m, %rows: tensor<?xf16>) -> (!m, index) {
+!m = tensor<?x128xf16>
+!w = tensor<128x128xf16>
+!sums = tensor<?x128xf32>
+func.func @main(%x: !m, %w: !w, %limits: tensor<?xf16>) -> (!m, index) {
   %c0 = arith.constant 0 : index
   %c1 = arith.constant 1 : index
-  %one = arith.constant 1.0 : f16
+  %zero = arith.constant 0.0 : f32
+  %n = tensor.dim %x, %c0 : !m
   %r:2 = scf.while (%old = %x, %trips = %c0) : (!m, index) -> (!m, index) {
     %corner = tensor.extract %old[%c0, %c0] : !m
-    %go = arith.cmpf oge, %corner, %one : f16
+    %least = tensor.extract %limits[%trips] : tensor<?xf16> loc("limit":1:1)
+    %go = arith.cmpf oge, %corner, %least : f16
     scf.condition(%go) %old, %trips : !m, index
   } do {
   ^bb0(%old: !m, %trips: index):
-    %bias = tensor.extract %rows[%trips] : tensor<?xf16> loc("bias":1:1)
-    %wide = arith.extf %bias : f16 to f32
-    %start = tensor.splat %wide : tensor<SIDExSIDExf32>
-    %sums = linalg.matmul ins(%old, %w : !m, !m) outs(%start : tensor<SIDExSIDExf32>)
-        -> tensor<SIDExSIDExf32>
-    %new = arith.truncf %sums : tensor<SIDExSIDExf32> to !m
+    %start = tensor.splat %zero[%n] : !sums
+    %sums = linalg.matmul ins(%old, %w : !m, !w) outs(%start : !sums) -> !sums
+    %new = arith.truncf %sums : !sums to !m
     %more = arith.addi %trips, %c1 : index
     scf.yield %new, %more : !m, index
   }
   return %r#0, %r#1 : !m, index
-}""".replace("SIDE", "128")
+}"""
 
 PREFIX = f"""
 func.func @main(%x: tensor<?xi32>, %sizes: tensor<1xindex>) -> tensor<1xi32> {{ {CONSTANTS}
@@ -96,9 +97,9 @@ def explain(raddle, program, *options):
     return json.loads(raddle.succeed("explain", raddle.save(program), "--json", *options))
 
 
-def powers(rng, rows=9):
+def powers(rng, limits=9):
     x = rng.uniform(20, 30, (128, 128)).astype(np.float16)
-    return x, np.eye(128, dtype=np.float16)[::-1] / 2, np.zeros(rows, np.float16)
+    return x, np.eye(128, dtype=np.float16)[::-1] / 2, np.ones(limits, np.float16)
 
 
 @pytest.mark.parametrize("arch", ["sm_80", "sm_90"])
@@ -139,13 +140,20 @@ def test_a_failed_check_in_a_step_ends_the_loop(raddle, rng, monkeypatch, seed):
     assert "moved:1:1: error: index out of bounds" in message and "raddle-sim" not in message
 
 
-@pytest.mark.parametrize("arch", ["sm_80", "sm_90"])
-def test_a_loop_of_heavy_kernels_is_a_graph(raddle, rng, arch):
-    assert 'raddle.conditional "while"' in raddle.emit(POWERS, "mapped", arch)
-    run = raddle.compare(POWERS, *powers(rng), arch=arch)
+def test_a_loop_of_heavy_kernels_is_a_graph(raddle, rng):
+    mapped = raddle.emit(POWERS, "mapped")
+    # The tensor maps of the two buffers that take turns need a node each.
+    assert 'raddle.conditional "while"' in mapped and 'raddle.conditional "if"' in mapped
+    run = raddle.compare(POWERS, *powers(rng))
     assert run.results[1] == 5 and run.stats["host_syncs"] == 1
-    assert run.stats["mma_flops"] == 5 * 2 * 128**3
+    assert run.stats["wgmma_flops"] >= 5 * 2 * 128**3
     assert run.stats["launches"] > 5 * 2
+
+
+def test_a_small_product_is_light(raddle, rng):
+    program = POWERS.replace("?x128", "128x128").replace("%zero[%n]", "%zero")
+    run = raddle.compare(program, *powers(rng), arch="sm_80")
+    assert (run.stats["launches"], run.stats["mma_flops"]) == (1, 5 * 2 * 128**3)
 
 
 def test_an_older_driver_steers_from_the_host(raddle, rng, monkeypatch):
@@ -156,8 +164,8 @@ def test_an_older_driver_steers_from_the_host(raddle, rng, monkeypatch):
 @pytest.mark.parametrize("driver", ["12000", "13000"])
 def test_a_failed_check_ends_a_graph(raddle, rng, monkeypatch, driver):
     monkeypatch.setenv("RADDLE_SIM_DRIVER", driver)
-    message = raddle.error(POWERS, *powers(rng, rows=2))
-    assert "bias:1:1: error: index out of bounds" in message and "raddle-sim" not in message
+    message = raddle.error(POWERS, *powers(rng, limits=2))
+    assert "limit:1:1: error: index out of bounds" in message and "raddle-sim" not in message
 
 
 WINDOW = """

@@ -60,6 +60,10 @@ void raddleSimSetChecks(int enabled);
 /// RADDLE_SIM_DRIVER; the default is the version of cuda.h.
 void raddleSimSetDriverVersion(int version);
 
+/// With 1, work is checked and queued but never run, so that the host's side of
+/// a call can be timed.
+void raddleSimSetDryRun(int enabled);
+
 void raddleSimResetCounters(void);
 void raddleSimReadCounters(RaddleSimCounters *counters);
 

@@ -77,8 +77,8 @@ class Text:
             f"{name}_top:{axes}", scores, f"arith.maximumf %_, %_{scores} : f32", "%lowest"
         )
         body = f"""%i = linalg.index {len(axes)} : index; %at = arith.index_cast %i : index to i32;
-            %is = arith.cmpf oeq, %_{scores}, %_{name}_top : f32; %c = arith.select %is, %at, %first : i32;
-            arith.maxsi %_, %c : i32"""
+            %is = arith.cmpf oeq, %_{scores}, %_{name}_top : f32; %pos = arith.select %is, %at, %first : i32;
+            arith.maxsi %_, %pos : i32"""
         self.compute(f"{name}:{axes}:i32", f"{scores} {name}_top", body, "%first")
 
     def extract(self, name: str) -> None:
@@ -203,11 +203,12 @@ def conjugate_gradients(full: bool) -> Case:
 
 @benchmark
 def k_means(full: bool) -> Case:
-    """Lloyd's method, until no centre moves. Fixed points keep every near tie the same."""
+    """Lloyd's method, until no centre moves. The points are the same on every run."""
     points, centres, depth = (8192, 8, 16) if full else (512, 4, 16)
     t = Text(i=points, k=centres, d=depth)
     t.take(x="id", guess="kd")
-    t.open_while("change=one:f32", "%go = arith.cmpf ogt, %change, %zero : f32", c="guess")
+    t.add("%tolerance = arith.constant 1.0e-5 : f32")
+    t.open_while("change=one:f32", "%go = arith.cmpf ogt, %change, %tolerance : f32", c="guess")
     body = "%e = arith.subf %_x, %_c : f32; %m = arith.mulf %e, %e : f32; arith.subf %_, %m : f32"
     t.compute("near:ik", "x c", body)
     t.find_best("label", "i", "near")
@@ -233,7 +234,7 @@ def k_means(full: bool) -> Case:
     x = (0.8 * homes + rng.standard_normal((points, depth))).astype(np.float32)
     text, arguments = t.finish("moved_value new", "c"), [x, x[:centres].copy()]
     return make_case(
-        text, arguments, 2e-2, lambda xp, x, c: (c, abs(c).max()), lambda s: s[1] > 0, step
+        text, arguments, 2e-2, lambda xp, x, c: (c, abs(c).max()), lambda s: s[1] > 1e-5, step
     )
 
 

@@ -38,7 +38,7 @@ namespace raddle {
 static constexpr unsigned kMaxOps = 8192, kMaxDepth = 64;
 /// A loop that the host could run without waiting is worth a persistent kernel
 /// only if its launches are shorter than the time that it takes to make them.
-static constexpr int64_t kMaxBriefThreads = int64_t{1} << 19;
+static constexpr int64_t kMaxBriefThreads = int64_t{1} << 18;
 static constexpr int64_t kMinTrips = 3;
 
 namespace {
@@ -396,8 +396,11 @@ bool Keeper::persistCounted(Operation *loop) {
   auto counted = dyn_cast<scf::ForOp>(loop);
   std::optional<APInt> trips =
       counted ? counted.getStaticTripCount() : std::nullopt;
-  if ((trips && trips->ult(kMinTrips)) || !hasOnlyLocalBuffers(loop) ||
-      !canPersist(loop, state))
+  // One that cuts a forall into launches almost never makes a second trip.
+  bool cutsForall =
+      counted && getConstantIntValue(counted.getStep()) >= INT32_MAX;
+  if ((trips && trips->ult(kMinTrips)) || cutsForall ||
+      !hasOnlyLocalBuffers(loop) || !canPersist(loop, state))
     return false;
   Outlook outlook = getOutlook(loop);
   outlook.hoist();

@@ -51,14 +51,16 @@ static constexpr int64_t kCopyThreads = 128;
 //===----------------------------------------------------------------------===//
 
 static bool needsOwnLaunch(Operation *op) {
-  if (isa<nvgpu::NVGPUDialect>(op->getDialect()) ||
-      isa<NVVM::MmaOp, TensorMapOp>(op))
-    return true;
-  if (isa<NVVM::NVVMDialect>(op->getDialect()))
-    return !isMemoryEffectFree(op) &&
-           !isa<NVVM::InlinePtxOp, NVVM::MembarOp, NVVM::NanosleepOp,
-                NVVM::ReduxOp, NVVM::ShflOp, NVVM::SyncWarpOp,
-                NVVM::VoteSyncOp>(op);
+  // These leave nothing behind that the next step could trip over.
+  if (isa<NVVM::CpAsyncCommitGroupOp, NVVM::CpAsyncOp, NVVM::CpAsyncWaitGroupOp,
+          NVVM::InlinePtxOp, NVVM::LdMatrixOp, NVVM::MembarOp, NVVM::MmaOp,
+          NVVM::ReduxOp, NVVM::ShflOp, NVVM::SyncWarpOp, NVVM::VoteSyncOp,
+          nvgpu::DeviceAsyncCopyOp, nvgpu::DeviceAsyncCreateGroupOp,
+          nvgpu::DeviceAsyncWaitOp, nvgpu::LdMatrixOp, nvgpu::MmaSyncOp>(op))
+    return false;
+  if (isa<nvgpu::NVGPUDialect, NVVM::NVVMDialect>(op->getDialect()) ||
+      isa<TensorMapOp>(op))
+    return !isMemoryEffectFree(op);
   int64_t carried = 0;
   if (isLoop(op))
     for (Type type : op->getResultTypes())
@@ -78,6 +80,7 @@ Step::Step(Kernel kernel) {
     ++numOps;
     hasBarriers |= isa<gpu::BarrierOp>(op);
     hasChecks |= isa<cf::AssertOp>(op);
+    copiesAhead |= isa<NVVM::CpAsyncOp, nvgpu::DeviceAsyncCopyOp>(op);
     isHeavy |= needsOwnLaunch(op);
   });
   // One block's shared memory is the next one's.
@@ -393,6 +396,10 @@ void Persister::inlineStep(gpu::LaunchFuncOp launch, const Step &step) {
   mapping.map(function.getArguments(), launch.getKernelOperands());
   for (Operation &op : function.front().without_terminator())
     b.clone(op, mapping);
+  if (step.copiesAhead) {
+    NVVM::CpAsyncCommitGroupOp::create(b);
+    NVVM::CpAsyncWaitGroupOp::create(b, 0);
+  }
   if (step.sharedBytes)
     gpu::BarrierOp::create(b);
 

@@ -15,6 +15,8 @@ struct Step {
 
   int64_t threads = 0, sharedBytes = 0, numOps = 0;
   bool hasBarriers = false, hasChecks = false;
+  /// It may end with asynchronous copies under way.
+  bool copiesAhead = false;
   /// It is better off, or only possible, as a launch of its own.
   bool isHeavy = false;
 };

@@ -349,6 +349,10 @@ void raddleSimSetDriverVersion(int version) {
   control([&](Device &device) { device.driverVersion = version; });
 }
 
+void raddleSimSetDryRun(int enabled) {
+  control([&](Device &device) { device.isDryRun = enabled; });
+}
+
 void raddleSimResetCounters() {
   control([](Device &device) {
     device.counters = {};

@@ -75,7 +75,7 @@ struct Device {
   Allocation &allocate(Allocation::Kind kind, uint64_t size);
 
   std::recursive_mutex mutex;
-  bool initialized = false;
+  bool initialized = false, isDryRun = false;
   std::optional<Arch> arch;
   uint64_t driverVersion = CUDA_VERSION;
   Settings settings;

@@ -111,7 +111,7 @@ static Queue &queueOf(CUstream stream) {
 void raddle::sim::checkStream(CUstream stream) { queueOf(stream); }
 
 void raddle::sim::perform(Device &device, const Work &work) {
-  if (device.kernelFault != CUDA_SUCCESS || !work.run)
+  if (device.kernelFault != CUDA_SUCCESS || device.isDryRun || !work.run)
     return;
   try {
     work.run(device);
