@@ -73,7 +73,7 @@ class Result:
 
 @dataclass(frozen=True)
 class Loop:
-    """A loop for any of NumPy, PyTorch and JAX, which `start` and `step` get before the arguments."""
+    """A loop for NumPy, PyTorch or JAX, which `start` and `step` get before the arguments."""
 
     trips: int
     start: Callable[..., tuple[Any, ...]]

@@ -64,6 +64,8 @@ class Program:
         head = ", ".join(map("{}: {}{}".format, state.names, self.types, marks))
         head += f", %w: {SQUARE}" * is_heavy
         self.size = self.define(f"tensor.dim %x, {self.index(0)} : {self.vector}")
+        if self.random.random() < 0.7:
+            state = replace(state, scalars=(self.total("%y", self.vector), "%t"))
         state = self.block(state, depth=0)
         kept = [n for n in range(len(self.types)) if self.random.random() < 0.7] or [0]
         types = ", ".join(self.types[n] for n in kept)
@@ -105,8 +107,8 @@ class Program:
         start = self.define(f"tensor.from_elements {self.number(1)} : tensor<i32>")
         combine = self.random.choice(["addi", "maxsi", "xori"])
         result = self.define(
-            f"linalg.reduce {{ arith.{combine} }} ins({tensor} : {kind}) outs({start} : tensor<i32>)"
-            f" dimensions = [{axes}]"
+            f"linalg.reduce {{ arith.{combine} }} ins({tensor} : {kind})"
+            f" outs({start} : tensor<i32>) dimensions = [{axes}]"
         )
         return self.define(f"tensor.extract {result}[] : tensor<i32>")
 
@@ -124,7 +126,8 @@ class Program:
         return self.define(
             f'linalg.generic {{indexing_maps = [{EACH}], iterator_types = ["parallel"]}}'
             f" outs({other} : {self.vector}) {{\n^bb0(%b: i32):\n%i = linalg.index 0 : index\n"
-            f"%j = arith.subi {last}, %i : index\n%a = tensor.extract {source}[%j] : {self.vector}\n"
+            f"%j = arith.subi {last}, %i : index\n"
+            f"%a = tensor.extract {source}[%j] : {self.vector}\n"
             f"%c = arith.addi %a, %b : i32\nlinalg.yield %c : i32\n}} -> {self.vector}"
         )
 

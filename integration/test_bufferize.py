@@ -67,7 +67,8 @@ def test_a_loop_swaps_two_buffers(raddle, rng, trips, writable):
         want = want + 3 * want[::-1]
     np.testing.assert_array_equal(run.result, want)
     assert run.stats["copy_bytes"] == (BYTES if trips == 0 and not writable else 0)
-    assert run.stats["temp_bytes"] <= BYTES
+    # The spare buffer, and the word that the loop's grid barriers count in.
+    assert run.stats["temp_bytes"] <= BYTES + 16
 
 
 def test_a_growing_tensor_frees_its_past(raddle, rng):

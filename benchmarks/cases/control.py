@@ -77,7 +77,8 @@ class Text:
             f"{name}_top:{axes}", scores, f"arith.maximumf %_, %_{scores} : f32", "%lowest"
         )
         body = f"""%i = linalg.index {len(axes)} : index; %at = arith.index_cast %i : index to i32;
-            %is = arith.cmpf oeq, %_{scores}, %_{name}_top : f32; %pos = arith.select %is, %at, %first : i32;
+            %is = arith.cmpf oeq, %_{scores}, %_{name}_top : f32;
+            %pos = arith.select %is, %at, %first : i32;
             arith.maxsi %_, %pos : i32"""
         self.compute(f"{name}:{axes}:i32", f"{scores} {name}_top", body, "%first")
 
@@ -140,7 +141,7 @@ def jacobi(full: bool) -> Case:
     t.add("%tolerance = arith.constant 1.0e-3 : f32", "%pull = arith.constant 0.22 : f32")
     t.open_while("change=one:f32", "%go = arith.cmpf ogt, %change, %tolerance : f32", u="b")
     grid, padded = t.type("u"), t.declare("padded", "pp")
-    t.add(f"%padded = tensor.pad %u low[1, 1] high[1, 1] {{\n^bb0(%i: index, %j: index):")
+    t.add("%padded = tensor.pad %u low[1, 1] high[1, 1] {\n^bb0(%i: index, %j: index):")
     t.add(f"tensor.yield %zero : f32\n}} : {grid} to {padded}")
     for name, corner in {"n": "0, 1", "s": "2, 1", "w": "1, 0", "e": "1, 2"}.items():
         window = f"[{corner}] [{n}, {n}] [1, 1] : {padded} to {t.declare(name, 'ij')}"
@@ -247,7 +248,8 @@ def greedy_decoding(full: bool) -> Case:
     t.add(f"%limit = arith.constant {limit} : index", "%begin = arith.constant 1 : i32")
     t.compute("calm:i", "", "arith.addf %zero, %zero : f32")
     t.compute("blank:t:i32", "", "arith.addi %first, %first : i32", "%first")
-    test = """%room = arith.cmpi slt, %n, %limit : index; %more = arith.cmpi ne, %token, %first : i32;
+    test = """%room = arith.cmpi slt, %n, %limit : index;
+        %more = arith.cmpi ne, %token, %first : i32;
         %go = arith.andi %room, %more : i1"""
     t.open_while("n=c0:index token=begin:i32", test, text="blank", h="calm")
     row = f"[%row, 0] [1, {width}] [1, 1] : {t.type('embedding')} to {t.declare('word', 'i')}"
