@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 LINE = re.compile(r"^(\.L\w+):|/\*[\da-f]{4,}\*/\s+(@!?\w+\s+)?([\w.]+)([^;]*);", re.MULTILINE)
 TENSOR_CORE = re.compile(r"[HI]G?MMA")
+STORE = re.compile(r"STG|UTMASTG")
 
 
 @dataclass(frozen=True)
@@ -19,10 +20,11 @@ class MainLoop:
         return self.instructions / self.tensor_instructions
 
 
-def find_main_loop(sass: str) -> MainLoop | None:
+def find_main_loop(sass: str, may_store: bool = True) -> MainLoop | None:
     """Takes nvdisasm's listing of one kernel. Of all trips through all loops, returns the shortest
     of those with the most tensor-core instructions. So a branch that only some trips take, as for
-    a mask or a barrier that is late, does not count."""
+    a mask or a barrier that is late, does not count. Unless it `may_store` results, neither does a
+    persistent kernel's loop over its tiles."""
     labels: dict[str, int] = {}
     code: list[tuple[bool, str, str]] = []
     for label, guard, opcode, operands in LINE.findall(sass):
@@ -38,6 +40,8 @@ def find_main_loop(sass: str) -> MainLoop | None:
 
     trips = []
     for latch, head in targets.items():
+        if not may_store and any(STORE.match(opcode) for _, opcode, _ in code[head:latch]):
+            continue
         # For each instruction that a trip can reach: its best counts, as they are compared.
         best = {head: (0, 0)}
         for at in range(head, latch + 1):
