@@ -279,8 +279,11 @@ def check(raddle: Raddle, seed: int) -> Run | None:
     runs = [attempt(on), attempt(off)]
     with mock.patch.dict(os.environ, RADDLE_SIM_DRIVER="12000"):
         runs.append(attempt(on))
+    host = raddle.emit(source, "mapped").split("gpu.module")[0]
+    assert host.count("memref.load") == host.count("raddle.wait"), "a wait has no cause"
     for run in runs:
-        assert (run is None) == (wanted is None)
+        # An access whose value nothing uses fails only in the reference.
+        assert (run is None) == (runs[1] is None) and (run or not wanted), "only some runs fail"
         if run and wanted:
             for got, want in zip(run.results, wanted.results, strict=True):
                 assert_close(got, want)

@@ -98,16 +98,21 @@ static void launchForBound(Kernel kernel, Value bound) {
   NVVM::Exit::create(b);
 }
 
-/// Returns the buffers from outside of which `buffer` is one, or none if it may
-/// also be a part of one.
+/// Returns the buffers of the host of which `buffer` is one, or none if it may
+/// differ from them in more than its address.
 static Values findChoices(Value buffer, Outlook &outlook) {
-  if (!isBuffer(buffer))
+  auto type = dyn_cast<MemRefType>(buffer.getType());
+  if (!type || !type.getLayout().isIdentity())
     return {};
-  Parcel parcel(buffer, outlook.scope,
-                [&](Value part) { return outlook.isKnown(part); });
-  Values origins = findOrigins(buffer, outlook.scope);
-  if (parcel.getTypes().size() != (origins.size() > 1) ||
-      origins.size() > kMaxChoices ||
+  for (unsigned axis = 0; axis < type.getRank(); ++axis) {
+    OpFoldResult extent = findExtent(buffer, axis);
+    if (type.isDynamicDim(axis) &&
+        (!extent ||
+         (isa<Value>(extent) && !outlook.isKnown(cast<Value>(extent)))))
+      return {};
+  }
+  Values origins = findOrigins(buffer);
+  if (origins.size() > kMaxChoices ||
       !llvm::all_of(origins, [&](Value one) { return outlook.isKnown(one); }))
     return {};
   return origins;

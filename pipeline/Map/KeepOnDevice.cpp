@@ -84,7 +84,7 @@ public:
       : entry(entry), state(entry, kernels), values(state) {}
 
   void run() {
-    visit(entry.front(), "the call returns it");
+    visitFrom(&entry.front().front(), "the call returns it");
     values.finish();
   }
 
@@ -93,7 +93,7 @@ private:
   /// place or was put before it.
   enum class Next { After, Again };
 
-  void visit(Block &block, const Twine &cause);
+  void visitFrom(Operation *op, const Twine &cause = {});
   Operation *enterIfItHolds(cf::AssertOp check);
   Next visit(Operation *op);
   Next visitLaunch(gpu::LaunchFuncOp launch);
@@ -126,9 +126,9 @@ static bool hasChecks(Operation *op) {
       .wasInterrupted();
 }
 
-/// `cause` is why the host needs what the block passes on, if it does.
-void Keeper::visit(Block &block, const Twine &cause) {
-  Operation *op = &block.front();
+/// Goes on to the end of the block. `cause` is why the host needs what that
+/// passes on, if it does.
+void Keeper::visitFrom(Operation *op, const Twine &cause) {
   while (!op->hasTrait<OpTrait::IsTerminator>()) {
     auto check = dyn_cast<cf::AssertOp>(op);
     if (check && isInGraph && !values.contains(check.getArg())) {
@@ -177,7 +177,7 @@ Keeper::Next Keeper::visit(Operation *op) {
     values.flush(op);
     llvm::SaveAndRestore inGraph(isInGraph, true);
     for (Region &body : op->getRegions())
-      visit(body.front(), {});
+      visitFrom(&body.front().front());
     return Next::After;
   }
 
@@ -274,7 +274,7 @@ void Keeper::visitHostBranch(Operation *branch) {
   values.flush(branch);
   for (Region &region : branch->getRegions())
     if (!region.empty())
-      visit(region.front(), {});
+      visitFrom(&region.front().front());
   if (isInGraph)
     return;
 
@@ -289,17 +289,18 @@ void Keeper::visitHostBranch(Operation *branch) {
   }
   if (onDevice.empty())
     return;
-  if (areComplete)
-    passThroughCells(onDevice, outlook, state);
-  for (Region &region : branch->getRegions()) {
-    Operation *yield = region.front().getTerminator();
-    if (!areComplete)
-      values.fetch(yield,
+  if (!areComplete) {
+    for (Region &region : branch->getRegions())
+      values.fetch(region.front().getTerminator(),
                    "it says which of its own buffers a branch passes on");
-    for (auto store : llvm::to_vector(region.getOps<memref::StoreOp>()))
-      values.defer(store);
-    values.flush(yield);
+    return;
   }
+  auto visited = llvm::map_to_vector(branch->getRegions(), [](Region &region) {
+    return region.front().back().getPrevNode();
+  });
+  passThroughCells(onDevice, outlook, state);
+  for (auto [region, last] : llvm::zip_equal(branch->getRegions(), visited))
+    visitFrom(last ? last->getNextNode() : &region.front().front());
 }
 
 Keeper::Next Keeper::visitLoop(Operation *loop) {
@@ -360,7 +361,7 @@ void Keeper::leaveOnHost(Operation *op, StringRef obstacle) {
     return visitHostBranch(op);
   values.flush(op);
   for (Region &region : op->getRegions())
-    visit(region.front(), cause);
+    visitFrom(&region.front().front(), cause);
 }
 
 static void launchAllCopies(Outlook &outlook, DeviceState &state) {
