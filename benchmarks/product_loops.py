@@ -57,7 +57,7 @@ def compare(name: str, source: Path, ptx: str, options: argparse.Namespace) -> l
 
     family = "products" if isinstance(job, Product) else "convolutions"
     peers = importlib.import_module(f"peers.{family}")
-    warps = 8 if ours["m"] * ours["n"] > 128 * 128 else 4
+    warps = 8 if ours["turns"] == 1 else 4  # Two warpgroups share a tile unless they take turns.
     tile = peers.Tile(*(ours[key] for key in ("m", "n", "k", "stages")), warps)
     label = f"{tile.m}x{tile.n}x{tile.k}"
     if any(size & (size - 1) for size in (tile.m, tile.n, tile.k)):

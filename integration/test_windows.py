@@ -90,3 +90,43 @@ def test_overlapping_windows_share_loads(raddle, rng, kind, stride, most):
     assert stats["sector_bytes"] <= most * stats["footprint_bytes"]
     assert stats["access_bytes"] == 16
     assert stats["coalescing"] == 1
+
+
+def test_average_pooling(raddle, rng):
+    """TOSA divides each sum by the taps that are inside the image."""
+    program = """
+    func.func @main(%x: tensor<2x9x12x8xf32>) -> tensor<2x5x6x8xf32> {
+      %zero = "tosa.const"() <{values = dense<0.0> : tensor<1xf32>}> : () -> tensor<1xf32>
+      %r = tosa.avg_pool2d %x, %zero, %zero {acc_type = f32, kernel = array<i64: 3, 3>,
+          pad = array<i64: 1, 1, 1, 0>, stride = array<i64: 2, 2>}
+          : (tensor<2x9x12x8xf32>, tensor<1xf32>, tensor<1xf32>) -> tensor<2x5x6x8xf32>
+      return %r : tensor<2x5x6x8xf32>
+    }"""
+    assert [kernel["kernel"] for kernel in raddle.kernels(program)] == ["windows"]
+    raddle.compare(program, draw(rng, (2, 9, 12, 8), "f32"))
+
+
+@pytest.mark.parametrize("axes", ["c, d + i, h + j, w + k", "d + i, h * 2 + j, w + k * 2, c"])
+def test_each_result_sees_its_taps_in_order(raddle, rng, axes):
+    """Three axes slide, there are two results, and neither can be reordered."""
+    shape = (8, 6, 12, 12) if axes[0] == "c" else (6, 20, 16, 8)
+    x, y = tensor(shape, "i32"), tensor((8, 5, 9, 8), "i32")
+    loops = "(c, d, h, w, i, j, k)"
+    program = f"""
+    #y = affine_map<{loops} -> (c, d, h, w)>
+    func.func @main(%x: {x}, %y: {y}) -> ({y}, {y}) {{
+      %window = tensor.empty() : tensor<2x3x3xi32>
+      %r:2 = linalg.generic {{
+          indexing_maps = [affine_map<{loops} -> ({axes})>,
+                           affine_map<{loops} -> (i, j, k)>, #y, #y],
+          iterator_types = [{", ".join(['"parallel"'] * 4 + ['"reduction"'] * 3)}]}}
+          ins(%x, %window : {x}, tensor<2x3x3xi32>) outs(%y, %y : {y}, {y}) {{
+      ^bb0(%tap: i32, %unused: i32, %a: i32, %b: i32):
+        %sum = arith.addi %a, %b : i32
+        %next = arith.subi %tap, %sum : i32
+        linalg.yield %b, %next : i32, i32
+      }} -> ({y}, {y})
+      return %r#0, %r#1 : {y}, {y}
+    }}"""
+    assert [kernel["kernel"] for kernel in raddle.kernels(program)] == ["windows"]
+    raddle.compare(program, draw(rng, shape, "i32"), draw(rng, (8, 5, 9, 8), "i32"))
