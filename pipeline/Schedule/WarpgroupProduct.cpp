@@ -282,8 +282,13 @@ void WarpgroupKernel::emit() {
                         (hasThreadCopies() ? Warpgroups::kThreads : 0);
         ring.emplace(*block, tile.stages, fills, readers);
 
-        // A thread that copies keeps the addresses of its chunks.
-        block->split(/*producerRegisters=*/hasThreadCopies() ? 120 : 40,
+        // A thread that copies keeps the addresses of its chunks. If those are
+        // of the smaller operand only, the widest tiles' sums need the room
+        // more.
+        bool isWide = tile.n > 128 && operands[1].map;
+        block->split(/*producerRegisters=*/!hasThreadCopies() ? 40
+                     : isWide                                 ? 88
+                                                              : 120,
                      [&] {
                        hasThreadCopies()
                            ? produce()
