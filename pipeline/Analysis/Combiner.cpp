@@ -55,25 +55,84 @@ static std::optional<Kind> followAccumulator(Value value, OpOperand &yielded) {
   return std::nullopt;
 }
 
-/// Returns which extreme a strict comparison with `best` looks for.
-static std::optional<Kind> getSoughtExtreme(Operation *compare, Value best) {
+namespace {
+/// A condition that holds where `element` is to replace the best so far.
+struct Challenge {
+  static std::optional<Challenge> match(Value condition, Value best);
+
+  /// Returns true if `update` is `condition ? element : best`.
+  bool isSelectedBy(Operation *update) const {
+    return isa<arith::SelectOp>(update) &&
+           llvm::equal(update->getOperands(),
+                       ArrayRef{condition, element, best});
+  }
+
+  Value condition, best, element;
+  Kind kind;
+  bool winsTies = false, seeksNan = false;
+};
+} // namespace
+
+std::optional<Challenge> Challenge::match(Value condition, Value best) {
+  using enum arith::CmpFPredicate;
+  using enum arith::CmpIPredicate;
+  Operation *compare = condition.getDefiningOp();
+  // `!(x <= best) && !isnan(best)` lets the first NaN win.
+  bool seeksNan = isa_and_present<arith::AndIOp>(compare);
+  if (seeksNan) {
+    auto isNumber = [&](Value value) {
+      auto test = value.getDefiningOp<arith::CmpFOp>();
+      return test && test->hasOneUse() && test.getPredicate() == ORD &&
+             test.getLhs() == best && test.getRhs() == best;
+    };
+    if (llvm::count_if(compare->getOperands(), isNumber) != 1)
+      return std::nullopt;
+    compare = compare->getOperand(isNumber(compare->getOperand(0)))
+                  .getDefiningOp<arith::CmpFOp>();
+  }
+  if (!isa_and_present<arith::CmpFOp, arith::CmpIOp>(compare) ||
+      llvm::count(compare->getOperands(), best) != 1 ||
+      (seeksNan && !compare->hasOneUse()) ||
+      best.getNumUses() != (seeksNan ? 4 : 2))
+    return std::nullopt;
+
   bool isFlipped = compare->getOperand(0) == best;
-  auto pick = [&](bool isGreater, Kind max, Kind min) {
-    return isGreater != isFlipped ? max : min;
+  auto pick = [&](bool isGreater, bool winsTies, Kind max, Kind min) {
+    return Challenge{condition,
+                     best,
+                     compare->getOperand(isFlipped),
+                     isGreater != isFlipped ? max : min,
+                     winsTies,
+                     seeksNan};
   };
   if (auto real = dyn_cast<arith::CmpFOp>(compare)) {
-    using enum arith::CmpFPredicate;
-    if (real.getPredicate() == OGT || real.getPredicate() == OLT)
-      return pick(real.getPredicate() == OGT, Kind::maximumf, Kind::minimumf);
-    return std::nullopt;
+    arith::CmpFPredicate test = real.getPredicate();
+    if (seeksNan ? !llvm::is_contained({UGT, ULT}, test)
+                 : !llvm::is_contained({OGT, OGE, OLT, OLE}, test))
+      return std::nullopt;
+    return pick(llvm::is_contained({OGT, OGE, UGT}, test),
+                test == OGE || test == OLE, Kind::maximumf, Kind::minimumf);
   }
-  using enum arith::CmpIPredicate;
-  arith::CmpIPredicate predicate = cast<arith::CmpIOp>(compare).getPredicate();
-  if (predicate == sgt || predicate == slt)
-    return pick(predicate == sgt, Kind::maxs, Kind::mins);
-  if (predicate == ugt || predicate == ult)
-    return pick(predicate == ugt, Kind::maxu, Kind::minu);
-  return std::nullopt;
+  arith::CmpIPredicate test = cast<arith::CmpIOp>(compare).getPredicate();
+  if (test == eq || test == ne)
+    return std::nullopt;
+  bool isSigned = llvm::is_contained({sgt, sge, slt, sle}, test);
+  return pick(llvm::is_contained({sgt, sge, ugt, uge}, test),
+              llvm::is_contained({sge, sle, uge, ule}, test),
+              isSigned ? Kind::maxs : Kind::maxu,
+              isSigned ? Kind::mins : Kind::minu);
+}
+
+/// Matches `best = x > best ? x : best`, and its kin.
+static std::optional<Kind> matchSelection(Value best, Value yielded) {
+  auto select = yielded.getDefiningOp<arith::SelectOp>();
+  if (!select || !select->hasOneUse() || !select.getCondition().hasOneUse())
+    return std::nullopt;
+  std::optional<Challenge> challenge =
+      Challenge::match(select.getCondition(), best);
+  if (!challenge || !challenge->isSelectedBy(select))
+    return std::nullopt;
+  return challenge->kind;
 }
 
 /// Returns true if `value` counts the iterations of the only reduction loop.
@@ -101,30 +160,29 @@ std::optional<Combiner> Combiner::matchSearch(linalg::GenericOp op) {
     if (!choice || !choice->hasOneUse() || choice.getFalseValue() != at ||
         !at.hasOneUse() || !isPosition(op, choice.getTrueValue()))
       continue;
-    Operation *compare = choice.getCondition().getDefiningOp();
+    std::optional<Challenge> challenge =
+        Challenge::match(choice.getCondition(), best);
     Operation *update = yielded[extreme].getDefiningOp();
-    if (!isa_and_present<arith::CmpFOp, arith::CmpIOp>(compare) || !update ||
-        !update->hasOneUse() ||
-        !llvm::is_contained(compare->getOperands(), best) ||
-        best.getNumUses() != 2)
+    if (!challenge || !update || !update->hasOneUse())
       continue;
 
-    Value element = compare->getOperand(compare->getOperand(0) == best);
-    std::optional<Kind> kind = getSoughtExtreme(compare, best);
-    auto select = dyn_cast<arith::SelectOp>(update);
-    bool agrees =
-        select ? llvm::equal(select->getOperands(),
-                             ArrayRef{choice.getCondition(), element, best})
-               : getKind(update->getOpOperand(0)) == kind &&
-                     llvm::is_contained(update->getOperands(), element) &&
-                     llvm::is_contained(update->getOperands(), best);
-    if (!kind || !agrees ||
-        compare->getResult(0).getNumUses() != (select ? 2 : 1))
+    bool selects = challenge->isSelectedBy(update);
+    bool computes =
+        llvm::is_contained(update->getOperands(), best) &&
+        llvm::is_contained(update->getOperands(), challenge->element) &&
+        getKind(update->getOpOperand(0)) == challenge->kind;
+    // After a NaN, a computed extreme and the comparison part ways.
+    if (challenge->winsTies && isa<FloatType>(best.getType()))
+      computes = false;
+    if (!(selects || computes) ||
+        choice.getCondition().getNumUses() != (selects ? 2 : 1))
       continue;
     Combiner combiner;
     combiner.extreme = extreme;
-    combiner.results.assign(2, {at.getType(), Kind::mins});
-    combiner.results[extreme] = {best.getType(), *kind};
+    combiner.seeksNan = challenge->seeksNan;
+    combiner.results.assign(
+        2, {at.getType(), challenge->winsTies ? Kind::maxs : Kind::mins});
+    combiner.results[extreme] = {best.getType(), challenge->kind};
     return combiner;
   }
   return std::nullopt;
@@ -136,6 +194,8 @@ std::optional<Combiner> Combiner::match(linalg::GenericOp op) {
        llvm::zip_equal(op.getRegionOutputArgs(),
                        op.getBody()->getTerminator()->getOpOperands())) {
     std::optional<Kind> kind = followAccumulator(accumulator, yielded);
+    if (!kind)
+      kind = matchSelection(accumulator, yielded.get());
     if (!kind)
       return matchSearch(op);
     combiner.results.push_back({accumulator.getType(), *kind});
@@ -163,10 +223,19 @@ SmallVector<Value> Combiner::getIdentities(OpBuilder &builder,
 }
 
 /// Returns whether `lhs` is strictly more of the extreme `kind` than `rhs`.
-static Value createBeats(OpBuilder &builder, Location loc, Kind kind, Value lhs,
-                         Value rhs) {
+static Value createBeats(OpBuilder &builder, Location loc, Kind kind,
+                         bool seeksNan, Value lhs, Value rhs) {
+  Value rival = rhs;
   if (llvm::is_contained({Kind::minimumf, Kind::mins, Kind::minu}, kind))
     std::swap(lhs, rhs);
+  if (seeksNan) {
+    Value mayBeat = arith::CmpFOp::create(builder, loc,
+                                          arith::CmpFPredicate::UGT, lhs, rhs);
+    return arith::AndIOp::create(
+        builder, loc, mayBeat,
+        arith::CmpFOp::create(builder, loc, arith::CmpFPredicate::ORD, rival,
+                              rival));
+  }
   if (isa<FloatType>(lhs.getType()))
     return arith::CmpFOp::create(builder, loc, arith::CmpFPredicate::OGT, lhs,
                                  rhs);
@@ -187,16 +256,33 @@ SmallVector<Value> Combiner::merge(OpBuilder &builder, Location loc,
   if (!extreme)
     return merged;
 
-  // A tie goes to the initial value, and else to the lesser position.
   unsigned value = *extreme, at = 1 - value;
-  Kind kind = results[value].kind;
+  auto beats = [&](ValueRange one, ValueRange other) {
+    return createBeats(builder, loc, results[value].kind, seeksNan, one[value],
+                       other[value]);
+  };
+  auto select = [&](Value condition, Value whenTrue, Value whenFalse) -> Value {
+    return arith::SelectOp::create(builder, loc, condition, whenTrue,
+                                   whenFalse);
+  };
+  // The initial value comes before all positions, whichever it names itself.
   Value otherwise = lhs[at];
-  if (!lhsIsInitial)
-    otherwise = arith::SelectOp::create(
-        builder, loc, createBeats(builder, loc, kind, lhs[value], rhs[value]),
-        lhs[at], merged[at]);
-  merged[at] = arith::SelectOp::create(
-      builder, loc, createBeats(builder, loc, kind, rhs[value], lhs[value]),
-      rhs[at], otherwise);
+  if (!lhsIsInitial) {
+    otherwise = select(beats(lhs, rhs), lhs[at], merged[at]);
+  } else if (results[at].kind == Kind::maxs) {
+    Value ties =
+        isa<FloatType>(lhs[value].getType())
+            ? Value(arith::CmpFOp::create(builder, loc,
+                                          arith::CmpFPredicate::OEQ, lhs[value],
+                                          rhs[value]))
+            : arith::CmpIOp::create(builder, loc, arith::CmpIPredicate::eq,
+                                    lhs[value], rhs[value]);
+    Value isFound =
+        arith::CmpIOp::create(builder, loc, arith::CmpIPredicate::ne, rhs[at],
+                              getIdentities(builder, loc)[at]);
+    otherwise = select(arith::AndIOp::create(builder, loc, ties, isFound),
+                       rhs[at], lhs[at]);
+  }
+  merged[at] = select(beats(rhs, lhs), rhs[at], otherwise);
   return merged;
 }

@@ -39,8 +39,10 @@ private:
   };
   llvm::SmallVector<Result, 2> results;
   /// In a search for an extreme value: which result is that value. The other is
-  /// where it first occurs.
+  /// where it first occurs, or last if the greater of two positions is kept.
   std::optional<unsigned> extreme;
+  /// Whether that search takes a NaN for more extreme than any number.
+  bool seeksNan = false;
 };
 
 } // namespace raddle
