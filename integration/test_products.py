@@ -124,6 +124,11 @@ def test_other_types_reach_the_tensor_cores(raddle, rng, arch, spelling, element
     assert Einsum(spelling, sizes, elements, product=product).check(raddle, rng, arch)["mma_flops"]
 
 
+def test_bytes_are_transposed_with_no_bank_conflicts(raddle, rng):
+    product = Einsum("mk,kn->mn", dict(m=128, n=128, k=128), ("i8", "i8", "i32"))
+    assert product.check(raddle, rng)["bank_conflicts"] < 0.05
+
+
 def test_tf32_is_an_option(raddle, rng):
     program = raddle.save(Einsum("mk,nk->mn", dict(m=64, n=64, k=64), ("f32",) * 3).program)
     assert ".tf32.tf32" not in raddle.succeed("compile", program, "--emit", "ptx")

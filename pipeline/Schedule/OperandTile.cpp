@@ -238,6 +238,9 @@ OperandTile::Fetched OperandTile::fetch(const Origin &origin,
         getChunk());
   int64_t width = std::max<int64_t>(
       piece, llvm::divideCeil(kMinCopyBytes, layout.elementBytes));
+  // Adjacent threads then have successive lines, whose banks differ by chunks.
+  if (isTransposed)
+    width = getChunk();
   int64_t runs = layout.length / width;
 
   Fetched fetched;
