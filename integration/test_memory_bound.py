@@ -243,6 +243,23 @@ def test_cumulative_sum_along_rows(raddle, rng, shape, launches, dynamic):
         assert run.stats["coalescing"] > 0.7
 
 
+def test_a_short_scan_down_few_columns_reads_whole_rows(raddle, rng):
+    program = """
+    func.func @main(%x: tensor<?x256xi32>, %start: tensor<256xi32>) -> tensor<?x256xi32> {
+      %r:2 = linalg.generic {indexing_maps = [affine_map<(i, j) -> (i, j)>,
+          affine_map<(i, j) -> (i, j)>, affine_map<(i, j) -> (j)>],
+          iterator_types = ["reduction", "parallel"]}
+          ins(%x : tensor<?x256xi32>) outs(%x, %start : tensor<?x256xi32>, tensor<256xi32>) {
+      ^bb0(%a: i32, %_: i32, %sum: i32):
+        %next = arith.addi %sum, %a : i32
+        linalg.yield %next, %next : i32, i32
+      } -> (tensor<?x256xi32>, tensor<256xi32>)
+      return %r#0 : tensor<?x256xi32>
+    }"""
+    x = rng.integers(-9, 9, (70, 256), np.int32)
+    assert raddle.compare(program, x, x[0]).stats["coalescing"] > 0.95
+
+
 def test_a_recurrence_that_cannot_be_reordered_keeps_its_order(raddle, rng):
     step = "%kept = arith.muli %sum, %sum : !row\n %next = arith.addi %kept, %a : !row"
     x, start = rng.integers(-9, 9, (40, 101), np.int32), np.ones(40, np.int32)

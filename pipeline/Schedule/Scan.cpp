@@ -178,9 +178,8 @@ ScanSchedule::Sums ScanSchedule::scanWarps(const Seat &seat, ValueRange own) {
   SmallVector<Values> parts(warps);
   auto addresses = llvm::to_vector_of<LinearForm>(llvm::seq(warps));
   for (Value memory : memories)
-    for (auto [part, value] :
-         llvm::zip_equal(parts, createLoads(builder, loc, index, memory,
-                                            addresses)))
+    for (auto [part, value] : llvm::zip_equal(
+             parts, createLoads(builder, loc, index, memory, addresses)))
       part.push_back(value);
   gpu::BarrierOp::create(builder, loc);
 
@@ -307,18 +306,20 @@ void ScanSchedule::emit(const RowProblem &problem) {
 
 void ScanSchedule::run() {
   RowProblem problem = describeRows(space, team, scan, /*mayPeel=*/false);
-  if (!problem.alongRow && phase.mayShare() &&
+  problem.heldWords = 0;
+  bool mayShare = phase.mayShare() && team.isGrid();
+  problem.mayShare = problem.alongRow && mayShare;
+  RowProblem brief = problem;
+  // A few long columns are worth sharing, though their elements lie apart.
+  if (!problem.alongRow && mayShare &&
       space.rows.asConstant().value_or(kManyColumns) < kManyColumns &&
       space.length.asConstant().value_or(kWarpRow) >= kWarpRow) {
-    problem.alongRow = true;
+    problem.alongRow = problem.mayShare = true;
     problem.fullWidth = 1;
   }
-  problem.heldWords = 0;
-  problem.mayShare = problem.alongRow && phase.mayShare() && team.isGrid();
   if (!problem.mayShare || space.length.asConstant())
     return emit(problem);
 
-  RowProblem brief = problem;
   brief.maySplit = false;
   brief.likelyLength = kWarpRow / 8;
   problem.likelyLength = 32 * kWarpRow;
