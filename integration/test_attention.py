@@ -416,6 +416,29 @@ def test_in_a_loop_that_the_data_ends(raddle, rng, arch, m, n, size):
     raddle.compare(p.finish(replace(q, name=loop)), *arguments, arch=arch, tolerance=5e-3)
 
 
+def test_the_used_part_of_a_short_cache_is_not_split(raddle, rng):
+    program = """
+    !cache = tensor<96x32xf32>
+    !seen = tensor<?x32xf32>
+    !head = tensor<32xf32>
+    !scores = tensor<?xf32>
+    func.func @main(%q: !head, %keys: !cache, %values: !cache, %length: tensor<index>) -> !head {
+      %zero = arith.constant 0.0 : f32
+      %nothing = arith.constant dense<0.0> : !head
+      %n = tensor.extract %length[] : tensor<index>
+      %k = tensor.extract_slice %keys[0, 0] [%n, 32] [1, 1] : !cache to !seen
+      %v = tensor.extract_slice %values[0, 0] [%n, 32] [1, 1] : !cache to !seen
+      %zeros = tensor.splat %zero[%n] : !scores
+      %s = linalg.matvec ins(%k, %q : !seen, !head) outs(%zeros : !scores) -> !scores
+      %w = linalg.softmax dimension(0) ins(%s : !scores) outs(%zeros : !scores) -> !scores
+      %r = linalg.vecmat ins(%w, %v : !scores, !seen) outs(%nothing : !head) -> !head
+      return %r : !head
+    }"""
+    q, k, v = (rng.standard_normal(shape, np.float32) for shape in [32, (96, 32), (96, 32)])
+    stats = raddle.compare(program, q, k, v, np.array(77), tolerance=1e-4).stats
+    assert stats["launches"] <= 2 and stats["temp_bytes"] <= 1024
+
+
 # What only looks like attention.
 
 

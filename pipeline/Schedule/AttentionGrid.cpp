@@ -9,6 +9,7 @@
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "pipeline/Analysis/Estimates.h"
 #include "pipeline/Analysis/Foralls.h"
+#include "pipeline/Schedule/BoundExtents.h"
 #include "pipeline/Schedule/Candidates.h"
 #include "pipeline/Schedule/FlowBuilder.h"
 
@@ -51,7 +52,8 @@ LinearForm AttentionGrid::chooseSplits(int64_t resident) {
   if (!count || !keys) {
     // The merging is launched whatever the call, which only decoding repays.
     if (*rows > tile.rows / tile.warps * 2 || 2 * count.value_or(0) > room ||
-        keys.value_or(INT64_MAX) < kMinSplits * length)
+        getConstantBound(program.keys).value_or(INT64_MAX) <
+            kMinSplits * length)
       return 1;
     return index.max(index.min(index.divide(program.keys, length),
                                index.divide(room, index.max(blocks, 1))),

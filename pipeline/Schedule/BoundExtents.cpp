@@ -8,6 +8,8 @@
 //
 //===----------------------------------------------------------------------===//
 
+#include "pipeline/Schedule/BoundExtents.h"
+
 #include "dialects/Raddle.h"
 #include "mlir/Dialect/ControlFlow/IR/ControlFlowOps.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
@@ -15,8 +17,8 @@
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "mlir/IR/IRMapping.h"
 #include "pipeline/Analysis/Foralls.h"
-#include "pipeline/Analysis/LinearForm.h"
 #include "pipeline/Schedule/Passes.h"
+#include "llvm/Support/CheckedArithmetic.h"
 
 namespace raddle {
 #define GEN_PASS_DEF_BOUNDEXTENTSPASS
@@ -30,6 +32,20 @@ using Predicate = arith::CmpIPredicate;
 
 /// How far away arithmetic on a size is sought, to be done again on its bound.
 static constexpr unsigned kMaxDistance = 128;
+
+std::optional<int64_t> raddle::getConstantBound(const LinearForm &size) {
+  std::optional<int64_t> bound = size.getConstant();
+  for (auto [atom, coefficient] : size.getTerms()) {
+    Operation *op = atom.getDefiningOp();
+    if (coefficient < 0 || !isa_and_present<arith::MinSIOp, arith::MinUIOp>(op))
+      return std::nullopt;
+    int64_t most = getConstantIntValue(op->getOperand(1)).value_or(-1);
+    bound = llvm::checkedMulAdd(coefficient, most, *bound);
+    if (most < 0 || !bound)
+      return std::nullopt;
+  }
+  return bound;
+}
 
 namespace {
 class Bounder {

@@ -22,6 +22,7 @@
 #include "mlir/IR/TypeUtilities.h"
 #include "pipeline/Analysis/Attention.h"
 #include "pipeline/Analysis/Foralls.h"
+#include "pipeline/Schedule/BoundExtents.h"
 #include "pipeline/Schedule/Candidates.h"
 #include "pipeline/Schedule/FewRows.h"
 #include "pipeline/Schedule/Passes.h"
@@ -228,7 +229,7 @@ void FusionScheduler::run() {
     countCopy();
   Indices sizes = getSizes();
   auto mayBeLarge = [](const LinearForm &size) {
-    return size.asConstant().value_or(kNarrowLimit) >= kNarrowLimit;
+    return getConstantBound(size).value_or(kNarrowLimit) >= kNarrowLimit;
   };
   bool isSmall = llvm::none_of(sizes, mayBeLarge);
   if (!isOnHost) {
