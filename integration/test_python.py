@@ -239,6 +239,13 @@ def test_explain(saxpy, tmp_path):
         raddle.load(tmp_path / "a.so").explain()
 
 
+def test_numpy_truth_values_are_scalars():
+    program = raddle.compile(identity("i1", "i1"), entry="@main", cache=False)
+    assert program(np.True_, np.array(False), device="sim") == (True, False)
+    with pytest.raises(raddle.ArgumentError, match="fits i1"):
+        program(np.array([True]), True, device="sim")
+
+
 def test_errors(saxpy, double):
     with pytest.raises(raddle.CompileError, match=r"mine.mlir:2:\d+: error: use of undeclared"):
         raddle.compile("func.func @main() -> f32 {\n  return %x : f32\n}", name="mine.mlir")

@@ -110,3 +110,9 @@ def test_no_place_for_it(compiles, tmp_path, monkeypatch):
     monkeypatch.setenv("RADDLE_CACHE_DIR", str(tmp_path / "file" / "cache"))
     with pytest.warns(RuntimeWarning, match="cannot write its cache"):
         assert compiles()
+
+
+def test_a_missing_tuning_record_is_no_hit(compiles, tmp_path):
+    assert compiles()
+    with pytest.raises(raddle.CompileError, match=r"cannot read .*absent\.json"):
+        raddle.compile(TEXT, tuning=tmp_path / "absent.json")

@@ -22,6 +22,7 @@ namespace raddle {
 } // namespace raddle
 
 func::FuncOp raddle::findEntry(ModuleOp module, StringRef name) {
+  name.consume_front("@");
   SmallVector<func::FuncOp> candidates;
   for (auto function : module.getOps<func::FuncOp>()) {
     if (function.getSymName() == (name.empty() ? "main" : name)) {

@@ -64,8 +64,14 @@ static auto withTypes(RaddleElementType element, Body body) {
 }
 
 static bool readScalar(nb::handle object, RaddleValue &value) {
+  // NumPy's truth values, unlike its numbers, do not convert by themselves.
+  auto isRankZero = [&] {
+    return nb::getattr(object, "ndim", nb::none()).equal(nb::int_(0));
+  };
   return withTypes(value.element, [&]<typename Stored>(Stored, auto number) {
-    if (!nb::try_cast(object, number))
+    if (!nb::try_cast(object, number) &&
+        !(nb::hasattr(object, "item") && isRankZero() &&
+          nb::try_cast(object.attr("item")(), number)))
       return false;
     Stored stored(number);
     std::memcpy(&value.i64, &stored, sizeof(stored));

@@ -51,8 +51,9 @@ def _stamp(path: str | Path) -> object:
 _COMPILER = _native.version, [_stamp(p) for p in sorted(PACKAGE.glob("lib/libRaddle*.so"))]
 
 
-def _digest(path: Path) -> str | None:
-    return hashlib.sha256(path.read_bytes()).hexdigest() if path.is_file() else None
+def _digest(path: Path) -> str:
+    """A file that is missing must not look like none at all, for which there may be an entry."""
+    return hashlib.sha256(path.read_bytes()).hexdigest() if path.is_file() else str(path)
 
 
 def make_key(source: bytes, name: str, options: dict[str, Any]) -> str:
