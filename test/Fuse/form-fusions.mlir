@@ -115,3 +115,58 @@ func.func @assertion_sees_every_element(%ok: tensor<64xi1>) -> tensor<8xi32> {
   %r = arith.extui %window : tensor<8xi1> to tensor<8xi32>
   return %r : tensor<8xi32>
 }
+
+// The tanh moves up to the product, past a reader that needs it earlier.
+// CHECK-LABEL: func @consumer_moves_up
+// CHECK: raddle.fusion
+// CHECK:   "parallel", "parallel", "reduction"
+// CHECK-NOT: raddle.fusion
+// CHECK:   math.tanh
+// CHECK: raddle.fusion
+// CHECK-NOT: raddle.fusion
+// CHECK: return
+func.func @consumer_moves_up(%a: !mat, %b: !mat, %zeros: tensor<1024xf32>) -> (tensor<1024xf32>, !mat) {
+  %p = linalg.matmul ins(%a, %b : !mat, !mat) outs(%b : !mat) -> !mat
+  %sums = linalg.reduce { arith.addf } ins(%p : !mat) outs(%zeros : tensor<1024xf32>) dimensions = [1]
+  %c0 = arith.constant 0 : index
+  %first = tensor.extract %sums[%c0] : tensor<1024xf32>
+  %again = tensor.insert %first into %zeros[%c0] : tensor<1024xf32>
+  %r = math.tanh %p : !mat
+  return %again, %r : tensor<1024xf32>, !mat
+}
+
+// Both roots are ready from the start, and are not worth a launch each.
+// CHECK-LABEL: func @tiny_kernels_join
+// CHECK: raddle.fusion
+// CHECK:   math.rsqrt
+// CHECK-NOT: raddle.fusion
+// CHECK:   math.rsqrt
+// CHECK-COUNT-2: raddle.fusion
+// CHECK-NOT: raddle.fusion
+// CHECK: return
+func.func @tiny_kernels_join(%x: !mat, %u: tensor<1024xf32>, %v: tensor<1024xf32>) -> !mat {
+  %a = math.rsqrt %u : tensor<1024xf32>
+  %as = linalg.broadcast ins(%a : tensor<1024xf32>) outs(%x : !mat) dimensions = [0]
+  %y = linalg.matmul ins(%x, %as : !mat, !mat) outs(%x : !mat) -> !mat
+  %b = math.rsqrt %v : tensor<1024xf32>
+  %bs = linalg.broadcast ins(%b : tensor<1024xf32>) outs(%x : !mat) dimensions = [0]
+  %z = linalg.matmul ins(%y, %bs : !mat, !mat) outs(%x : !mat) -> !mat
+  return %z : !mat
+}
+
+// The pad is free in the reduction, and must not be stored with the roots.
+// CHECK-LABEL: func @pad_goes_to_its_reader
+// CHECK: raddle.fusion
+// CHECK-NOT: tensor.pad
+// CHECK: raddle.fusion
+// CHECK:   tensor.pad
+func.func @pad_goes_to_its_reader(%x: tensor<1020x1024xf32>, %b: !mat) -> !mat {
+  %zero = arith.constant 0.0 : f32
+  %roots = math.sqrt %x : tensor<1020x1024xf32>
+  %a = tensor.pad %roots low[0, 0] high[4, 0] {
+  ^bb0(%i: index, %j: index):
+    tensor.yield %zero : f32
+  } : tensor<1020x1024xf32> to !mat
+  %r = linalg.matmul ins(%a, %b : !mat, !mat) outs(%b : !mat) -> !mat
+  return %r : !mat
+}

@@ -23,3 +23,16 @@ func.func @no_maximum(%x: !mat, %zeros: tensor<4xf32>) -> !mat {
   %r = arith.divf %powers, %spread : !mat
   return %r : !mat
 }
+
+// CHECK-LABEL: func @log_of_the_sum
+// CHECK: math.exp %{{.+}} fastmath<afn>
+// CHECK: math.log %{{[a-z0-9_]+}} : f32
+func.func @log_of_the_sum(%x: !mat, %start: tensor<4xf32>) -> tensor<4xf32> {
+  %peaks = linalg.reduce { arith.maximumf } ins(%x : !mat) outs(%start : tensor<4xf32>) dimensions = [1]
+  %spread = linalg.broadcast ins(%peaks : tensor<4xf32>) outs(%x : !mat) dimensions = [1]
+  %shifted = arith.subf %x, %spread : !mat
+  %powers = math.exp %shifted : !mat
+  %sums = linalg.reduce { arith.addf } ins(%powers : !mat) outs(%start : tensor<4xf32>) dimensions = [1]
+  %r = math.log %sums : tensor<4xf32>
+  return %r : tensor<4xf32>
+}
