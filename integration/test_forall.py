@@ -152,13 +152,14 @@ def test_unmapped_forall_coalesces_whatever_the_order_of_its_axes(raddle, rng):
     assert run.stats["coalescing"] == 1
 
 
-@pytest.mark.parametrize(("rows", "launches"), [(2, 4), (9, 1)])
-def test_few_wide_iterations_each_get_the_whole_gpu(raddle, rng, rows, launches):
+@pytest.mark.parametrize(("rows", "is_few"), [(2, True), (9, False)])
+def test_few_wide_iterations_each_get_the_whole_gpu(raddle, rng, rows, is_few):
     program = exchange(65536, inner=None).replace("{mapping = [#gpu.block<x>]}", "")
     x = integers(rng, rows, 65536)
     run = raddle.run(program, x, 0)
     assert_close(run.result, mirror(mirror(x)))
-    assert run.stats["launches"] == launches
+    # Otherwise each has a block.
+    assert (run.stats["threads"] > rows * 1024) == is_few
 
 
 # Temporaries

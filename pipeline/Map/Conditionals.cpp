@@ -111,7 +111,13 @@ static Values findChoices(Value buffer, Outlook &outlook) {
          (isa<Value>(extent) && !outlook.isKnown(cast<Value>(extent)))))
       return {};
   }
-  Values origins = findOrigins(buffer);
+  Values origins;
+  for (Value origin : findOrigins(buffer, outlook.scope)) {
+    if (outlook.isKnown(origin))
+      origins.insert(origin);
+    else
+      origins.insert_range(findOrigins(origin));
+  }
   if (origins.size() > kMaxChoices ||
       !llvm::all_of(origins, [&](Value one) { return outlook.isKnown(one); }))
     return {};
