@@ -47,7 +47,10 @@ def compare(build: Path, arch: str, size: int, causal: bool, length: int) -> boo
     unfilled = np.empty((heads, length, size), np.float16)
     peer = prefill(causal, arch, unfilled, unfilled, unfilled, unfilled)[0].compile(arch)
     theirs, _ = describe(str(peer.asm["ptx"]), peer.metadata.shared)
-    print(f"| {arch} | {size} | {'yes' if causal else 'no'} | {length} | {ours} | {theirs} |")
+    print(
+        f"| {arch} | {size} | {'yes' if causal else 'no'} | {length} | {ours} | {theirs} |",
+        flush=True,
+    )
     return is_clean
 
 
