@@ -1,4 +1,4 @@
-"""What ptxas makes of the benchmarks' products and convolutions at their full sizes."""
+"""What ptxas makes of the benchmarks' products, convolutions and attention at their full sizes."""
 
 import importlib
 
@@ -25,6 +25,15 @@ def test_ptxas_reports_no_loss(raddle, product_loops, family, arch):
         for name, job in jobs.items()
     }
     assert {name: lines for name, lines in faults.items() if lines} == {}
+
+
+@pytest.mark.parametrize("arch", ["sm_80", "sm_90"])
+@pytest.mark.parametrize("size", [64, 128, 256])
+@pytest.mark.parametrize(("length", "causal"), [(1024, False), (16384, True)])
+def test_ptxas_reports_no_loss_in_attention(raddle, product_loops, length, causal, size, arch):
+    cases = importlib.import_module("cases.attention")
+    program = cases.write_program(cases.count_heads(length, size), length, length, size, causal)
+    assert product_loops.find_faults(raddle.emit(program, "ptx", arch), BUILD) == []
 
 
 @pytest.mark.parametrize(
