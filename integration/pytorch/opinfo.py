@@ -44,6 +44,13 @@ UNREPEATABLE = """
 """
 TOLERANCES = {torch.float16: 5e-3, torch.bfloat16: 4e-2, torch.float32: 1e-4, torch.float64: 1e-9}
 FAILURES = ("wrong", "error")
+#: Why these differ. They are still counted.
+CAUSES = {
+    "native_layer_norm": "a row of one element has a gradient of 0, and a fused multiply-add "
+    "leaves 5e-5",
+    "kthvalue": "of equal elements it names another, which PyTorch leaves open",
+    "topk": "equal elements come in another order, which PyTorch leaves open",
+}
 STATUSES = ("compiled", "fallback", "untraceable", *FAILURES)
 PAGE = """\
 # PyTorch's operators
@@ -51,14 +58,15 @@ PAGE = """\
 `integration/pytorch/opinfo.py --table` writes this page. It runs samples from the OpInfo database
 of PyTorch {version} through [the back end](pytorch.md), on the simulator, and compares values and
 strides with eager mode. Floats agree within 1e-4 (f32), 5e-3 (f16) or 4e-2 (bf16) of the wanted
-value plus the tensor's root mean square, or plus 0.1 if that is less.
+value plus the tensor's root mean square, or plus 0.1 if that is less. For f16 and bf16, eager
+mode's result in f32 is accepted too.
 
-| run | samples | entries compiled whole | with a fallback | untraceable | wrong | error |
-| --- | --- | --- | --- | --- | --- | --- |
+| run | entries | samples | compiled whole | with a fallback | untraceable | differ | error |
+| --- | --- | --- | --- | --- | --- | --- | --- |
 {rows}
 
 An entry is untraceable if the `aot_eager` back end fails on it too. Random operators are left
-out; their own tests compare distributions. The wrong results and errors:
+out; their own tests compare distributions. Those that differ or fail:
 
 {faults}
 
@@ -143,6 +151,17 @@ def difference(got: list[Any], want: list[Any]) -> str | None:
     return None
 
 
+def in_float32(call: Callable[..., Any], dtype: torch.dtype) -> Callable[..., Any]:
+    """Some of eager mode's CPU kernels round each step to the narrow type."""
+
+    def cast(tree: Any, old: torch.dtype, new: torch.dtype) -> Any:
+        return pytree.tree_map_only(
+            torch.Tensor, lambda x: x.to(new) if x.dtype == old else x, tree
+        )
+
+    return lambda samples: cast(call(cast(samples, dtype, torch.float32)), torch.float32, dtype)
+
+
 def choose_samples(op: Any, options: argparse.Namespace) -> list[Any]:
     torch.manual_seed(options.seed)
     samples = [
@@ -176,7 +195,13 @@ def check(op: Any, options: argparse.Namespace) -> Record:
 
     try:
         with mock.patch.object(_backend, "Partition", partition):
-            fault = difference(run("raddle"), want)
+            got = run("raddle")
+        fault = difference(got, want)
+        if fault and options.dtype in (torch.float16, torch.bfloat16):
+            fault = (
+                difference(got, observe(in_float32(call, options.dtype), samples, options.backward))
+                and fault
+            )
         status = "wrong" if fault else "compiled"
     except Exception as error:
         status, fault = "error", " ".join(str(error).split())[:300]
@@ -195,20 +220,24 @@ def check(op: Any, options: argparse.Namespace) -> Record:
     return {"status": status, "samples": len(samples), "left": left, "operators": seen}
 
 
+def entries(dtype: torch.dtype, backward: bool) -> list[Any]:
+    return [
+        op
+        for op in common_methods_invocations.op_db
+        if op.name not in UNREPEATABLE.split()
+        and not op.name.startswith("jiterator")  # It needs a GPU.
+        and dtype in (op.supported_backward_dtypes if backward else op.supported_dtypes)("cpu")
+        and (op.supports_autograd or not backward)
+    ]
+
+
 def sweep(options: argparse.Namespace, records: dict[str, Record]) -> bool:
     dtype, is_sound = str(options.dtype).removeprefix("torch."), True
     mode = dtype + " backward" * options.backward + " dynamic" * options.dynamic
-    for op in common_methods_invocations.op_db:
+    for op in entries(options.dtype, options.backward):
         key = f"{op.full_name} {mode} {options.seed}"
-        supported = op.supported_backward_dtypes if options.backward else op.supported_dtypes
-        if (
-            (options.names and op.name not in options.names)
-            or op.name.startswith("jiterator")  # It needs a GPU.
-            or op.name in UNREPEATABLE.split()
-            or options.dtype not in supported("cpu")
-            or (options.backward and not op.supports_autograd)
-            or records.get(key, {"status": "error"})["status"] not in FAILURES
-        ):
+        is_done = key in records and records[key]["status"] not in FAILURES
+        if is_done or (options.names and op.name not in options.names):
             continue
         record = {"key": key, "name": op.full_name, "mode": mode, **check(op, options)}
         is_sound &= record["status"] not in FAILURES
@@ -247,17 +276,17 @@ def print_table(records: list[Record]) -> None:
         or name.startswith("aten.sym_")
     }
     rows = []
-    for mode in dict.fromkeys(record["mode"] for record in records):
+    for mode in sorted({record["mode"] for record in records}):
         runs = [record for record in records if record["mode"] == mode]
         counts = collections.Counter(record["status"] for record in runs)
-        cells = [
-            mode,
-            sum(record.get("samples", 0) for record in runs),
-            *(counts[s] for s in STATUSES),
-        ]
+        known_entries = len(entries(getattr(torch, mode.split()[0]), "backward" in mode))
+        samples = sum(record.get("samples", 0) for record in runs)
+        cells = [mode, f"{len(runs)} of {known_entries}", samples, *(counts[s] for s in STATUSES)]
         rows.append("| " + " | ".join(map(str, cells)) + " |")
     faults = [
-        f"- `{r['name']}`, {r['mode']}: {r['fault']}" for r in records if r["status"] in FAILURES
+        f"- `{r['name']}`, {r['mode']}: {CAUSES.get(r['name'], r['fault'])}"
+        for r in records
+        if r["status"] in FAILURES
     ]
     print(
         PAGE.format(

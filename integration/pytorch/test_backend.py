@@ -5,8 +5,10 @@ import ctypes
 import json
 import subprocess
 import sys
+import tomllib
 import types
 import warnings
+from pathlib import Path
 
 import pytest
 import torch
@@ -288,9 +290,14 @@ def test_unknown_option_is_refused():
         compiled(lambda x: x + 1, stritc=True)(torch.randn(3))
 
 
-def test_simulator_warns_once():
+def test_entry_point_finds_it_and_the_simulator_warns_once(tmp_path):
+    project = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())["project"]
+    target = project["entry-points"]["torch_dynamo_backends"]["raddle"]
+    (metadata := tmp_path / "raddle-0.dist-info").mkdir()
+    (metadata / "METADATA").write_text("Name: raddle\nVersion: 0\n")
+    (metadata / "entry_points.txt").write_text(f"[torch_dynamo_backends]\nraddle = {target}\n")
     script = (
-        "import torch, raddle.torch\n"
+        f"import sys, torch; sys.path.append({str(tmp_path)!r})\n"
         "for f in (lambda x: x + 1, lambda x: x * 2):\n"
         "    torch.compile(f, backend='raddle')(torch.ones(3))"
     )

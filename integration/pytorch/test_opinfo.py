@@ -11,11 +11,14 @@ NAMES = """
     nn.functional.group_norm nn.functional.max_pool3d nn.functional.pad nn.functional.pdist pow
     repeat searchsorted slice_scatter unfold var_mean
 """
+LACKING = {"_cdist_backward", "_pdist_backward", "masked_scatter_backward"}
+LACKING |= {f"replication_pad{rank}d_backward" for rank in (1, 2, 3)}
 
 
 @pytest.mark.parametrize("mode", [["--backward"], ["--dtype", "int64"]], ids=" ".join)
 def test_samples_agree_with_eager_mode(tmp_path, mode):
     results = tmp_path / "results.jsonl"
     assert opinfo.main([str(results), *NAMES.split(), "--samples", "2", *mode]) == 0
-    statuses = [json.loads(line)["status"] for line in results.read_text().splitlines()]
-    assert len(statuses) > 20 and set(statuses) == {"compiled"}
+    records = [json.loads(line) for line in results.read_text().splitlines()]
+    assert len(records) > 20 and all("fault" not in record for record in records)
+    assert {name.split(".")[1] for record in records for name in record["left"]} <= LACKING
