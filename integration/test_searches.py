@@ -7,7 +7,15 @@ from harness import assert_close
 NAN_WINS = """%beats = arith.cmpf {}, %x, %best : f32
               %number = arith.cmpf ord, %best, %best : f32
               %wins = arith.andi %beats, %number : i1"""
+LESSER_PLACE_WINS = """%beats = arith.cmpf olt, %x, %best : f32
+                       %equal = arith.cmpf oeq, %x, %best : f32
+                       %earlier = arith.cmpi slt, %here, %at : i64
+                       %tie = arith.andi %equal, %earlier : i1
+                       %wins = arith.ori %beats, %tie : i1"""
 CONDITIONS = {
+    "lesser position": ("f32", LESSER_PLACE_WINS),
+    "kept unless greater": ("f32", "%stays = arith.cmpf uge, %best, %x : f32"),
+    "kept if greater": ("i32", "%stays = arith.cmpi sgt, %best, %x : i32"),
     "last greatest": ("f32", "%wins = arith.cmpf oge, %x, %best : f32"),
     "last least": ("f32", "%wins = arith.cmpf oge, %best, %x : f32"),
     "first greatest or NaN": ("f32", NAN_WINS.format("ugt")),
@@ -31,6 +39,7 @@ def rows(rng, element, length):
 @pytest.mark.parametrize("name", CONDITIONS)
 def test_a_search_is_shared_between_threads(raddle, rng, name):
     element, condition = CONDITIONS[name]
+    pick = ("%wins, {}, {}" if "%wins" in condition else "%stays, {1}, {0}").format
     program = f"""
     !x = tensor<12x?x{element}>
     !best = tensor<12x{element}>
@@ -45,20 +54,22 @@ def test_a_search_is_shared_between_threads(raddle, rng, name):
         %j = linalg.index 1 : index
         %here = arith.index_cast %j : index to i64
         {condition}
-        %most = arith.select %wins, %x, %best : {element}
-        %place = arith.select %wins, %here, %at : i64
+        %most = arith.select {pick("%x", "%best")} : {element}
+        %place = arith.select {pick("%here", "%at")} : i64
         linalg.yield %most, %place : {element}, i64
       }} -> (!best, !at)
       %alone = linalg.reduce ins(%in : !x) outs(%start : !best) dimensions = [1]
           (%x: {element}, %best: {element}) {{
+        %here = arith.constant 1 : i64
+        %at = arith.constant 0 : i64
         {condition}
-        %most = arith.select %wins, %x, %best : {element}
+        %most = arith.select {pick("%x", "%best")} : {element}
         linalg.yield %most : {element}
       }}
       return %r#0, %r#1, %alone : !best, !at, !best
     }}"""
     for length in 0, 1501:
-        arguments = *rows(rng, element, length), np.full(12, 5000)
+        arguments = *rows(rng, element, length), np.array([5000, -1] * 6)
         run = raddle.compare(program, *arguments, tolerance=0)
     assert run.stats["threads"] >= 12 * 32 and run.stats["coalescing"] > 0.7
 

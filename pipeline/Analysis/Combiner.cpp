@@ -56,24 +56,49 @@ static std::optional<Kind> followAccumulator(Value value, OpOperand &yielded) {
 }
 
 namespace {
-/// A condition that holds where `element` is to replace the best so far.
+/// A condition that decides whether `element` replaces the best so far.
 struct Challenge {
-  static std::optional<Challenge> match(Value condition, Value best);
+  /// With `keeps`, the condition holds where the best stays.
+  static std::optional<Challenge> match(Value condition, Value best,
+                                        bool keeps);
 
-  /// Returns true if `update` is `condition ? element : best`.
+  /// Returns true if `update` picks the winner by the condition.
   bool isSelectedBy(Operation *update) const {
-    return isa<arith::SelectOp>(update) &&
-           llvm::equal(update->getOperands(),
-                       ArrayRef{condition, element, best});
+    return isa<arith::SelectOp>(update) && update->getOperand(0) == condition &&
+           update->getOperand(keeps ? 2 : 1) == element &&
+           update->getOperand(keeps ? 1 : 2) == best;
+  }
+  /// Returns true if `best` is seen only by the condition, the update and
+  /// `others` more.
+  bool isPrivate(unsigned others = 0) const {
+    return best.getNumUses() == (seeksNan ? 4 : 2) + others;
   }
 
   Value condition, best, element;
   Kind kind;
-  bool winsTies = false, seeksNan = false;
+  bool keeps = false, winsTies = false, seeksNan = false;
 };
 } // namespace
 
-std::optional<Challenge> Challenge::match(Value condition, Value best) {
+/// Returns the opposite of an unordered inequality, and else a test of no use.
+static arith::CmpFPredicate invertUnordered(arith::CmpFPredicate test) {
+  using enum arith::CmpFPredicate;
+  switch (test) {
+  case UGT:
+    return OLE;
+  case UGE:
+    return OLT;
+  case ULT:
+    return OGE;
+  case ULE:
+    return OGT;
+  default:
+    return AlwaysFalse;
+  }
+}
+
+std::optional<Challenge> Challenge::match(Value condition, Value best,
+                                          bool keeps) {
   using enum arith::CmpFPredicate;
   using enum arith::CmpIPredicate;
   Operation *compare = condition.getDefiningOp();
@@ -92,8 +117,7 @@ std::optional<Challenge> Challenge::match(Value condition, Value best) {
   }
   if (!isa_and_present<arith::CmpFOp, arith::CmpIOp>(compare) ||
       llvm::count(compare->getOperands(), best) != 1 ||
-      (seeksNan && !compare->hasOneUse()) ||
-      best.getNumUses() != (seeksNan ? 4 : 2))
+      (seeksNan && (keeps || !compare->hasOneUse())))
     return std::nullopt;
 
   bool isFlipped = compare->getOperand(0) == best;
@@ -102,11 +126,14 @@ std::optional<Challenge> Challenge::match(Value condition, Value best) {
                      best,
                      compare->getOperand(isFlipped),
                      isGreater != isFlipped ? max : min,
+                     keeps,
                      winsTies,
                      seeksNan};
   };
   if (auto real = dyn_cast<arith::CmpFOp>(compare)) {
     arith::CmpFPredicate test = real.getPredicate();
+    if (keeps)
+      test = invertUnordered(test);
     if (seeksNan ? !llvm::is_contained({UGT, ULT}, test)
                  : !llvm::is_contained({OGT, OGE, OLT, OLE}, test))
       return std::nullopt;
@@ -114,6 +141,8 @@ std::optional<Challenge> Challenge::match(Value condition, Value best) {
                 test == OGE || test == OLE, Kind::maximumf, Kind::minimumf);
   }
   arith::CmpIPredicate test = cast<arith::CmpIOp>(compare).getPredicate();
+  if (keeps)
+    test = arith::invertPredicate(test);
   if (test == eq || test == ne)
     return std::nullopt;
   bool isSigned = llvm::is_contained({sgt, sge, slt, sle}, test);
@@ -128,9 +157,9 @@ static std::optional<Kind> matchSelection(Value best, Value yielded) {
   auto select = yielded.getDefiningOp<arith::SelectOp>();
   if (!select || !select->hasOneUse() || !select.getCondition().hasOneUse())
     return std::nullopt;
-  std::optional<Challenge> challenge =
-      Challenge::match(select.getCondition(), best);
-  if (!challenge || !challenge->isSelectedBy(select))
+  std::optional<Challenge> challenge = Challenge::match(
+      select.getCondition(), best, select.getTrueValue() == best);
+  if (!challenge || !challenge->isPrivate() || !challenge->isSelectedBy(select))
     return std::nullopt;
   return challenge->kind;
 }
@@ -148,6 +177,46 @@ static bool isPosition(linalg::GenericOp op, Value value) {
   return index && loops.size() == 1 && loops.front() == index.getDim();
 }
 
+/// Matches the condition of `x > best || (x == best && place < at) ? place :
+/// at`.
+static std::optional<Challenge> matchTieBreak(arith::SelectOp choice,
+                                              Value best) {
+  auto either = choice.getCondition().getDefiningOp<arith::OrIOp>();
+  if (!either)
+    return std::nullopt;
+  bool isTieFirst = either.getLhs().getDefiningOp<arith::AndIOp>() != nullptr;
+  Value strict = either->getOperand(isTieFirst);
+  auto tie = either->getOperand(!isTieFirst).getDefiningOp<arith::AndIOp>();
+  std::optional<Challenge> challenge =
+      Challenge::match(strict, best, /*keeps=*/false);
+  if (!tie || !tie->hasOneUse() || !strict.hasOneUse() || !challenge ||
+      challenge->winsTies || challenge->seeksNan)
+    return std::nullopt;
+
+  auto isEqual = [&](Value test) {
+    auto real = test.getDefiningOp<arith::CmpFOp>();
+    auto whole = test.getDefiningOp<arith::CmpIOp>();
+    return test.hasOneUse() &&
+           (real ? real.getPredicate() == arith::CmpFPredicate::OEQ
+                 : whole && whole.getPredicate() == arith::CmpIPredicate::eq) &&
+           llvm::is_contained(test.getDefiningOp()->getOperands(), best) &&
+           llvm::is_contained(test.getDefiningOp()->getOperands(),
+                              challenge->element);
+  };
+  auto isEarlier = [&](Value test) {
+    std::optional<Challenge> order =
+        Challenge::match(test, choice.getFalseValue(), /*keeps=*/false);
+    return test.hasOneUse() && order && order->isPrivate() &&
+           order->kind == Kind::mins && !order->winsTies &&
+           order->element == choice.getTrueValue();
+  };
+  if (llvm::none_of(tie->getOperands(), isEqual) ||
+      llvm::none_of(tie->getOperands(), isEarlier))
+    return std::nullopt;
+  challenge->condition = either;
+  return challenge;
+}
+
 /// Matches `at = x > best ? position : at; best = max(x, best)`, and its kin.
 std::optional<Combiner> Combiner::matchSearch(linalg::GenericOp op) {
   if (op.getNumDpsInits() != 2)
@@ -157,13 +226,20 @@ std::optional<Combiner> Combiner::matchSearch(linalg::GenericOp op) {
     Value best = op.getRegionOutputArgs()[extreme],
           at = op.getRegionOutputArgs()[1 - extreme];
     auto choice = yielded[1 - extreme].getDefiningOp<arith::SelectOp>();
-    if (!choice || !choice->hasOneUse() || choice.getFalseValue() != at ||
-        !at.hasOneUse() || !isPosition(op, choice.getTrueValue()))
+    if (!choice || !choice->hasOneUse())
       continue;
-    std::optional<Challenge> challenge =
-        Challenge::match(choice.getCondition(), best);
+    bool keeps = choice.getTrueValue() == at;
+    std::optional<Challenge> challenge = choice.getFalseValue() == at
+                                             ? matchTieBreak(choice, best)
+                                             : std::nullopt;
+    bool breaksTies = challenge.has_value();
+    if (!breaksTies && at.hasOneUse() &&
+        choice.getOperand(keeps ? 1 : 2) == at &&
+        isPosition(op, choice.getOperand(keeps ? 2 : 1)))
+      challenge = Challenge::match(choice.getCondition(), best, keeps);
     Operation *update = yielded[extreme].getDefiningOp();
-    if (!challenge || !update || !update->hasOneUse())
+    if (!challenge || !challenge->isPrivate(breaksTies) || !update ||
+        !update->hasOneUse())
       continue;
 
     bool selects = challenge->isSelectedBy(update);
@@ -172,13 +248,14 @@ std::optional<Combiner> Combiner::matchSearch(linalg::GenericOp op) {
         llvm::is_contained(update->getOperands(), challenge->element) &&
         getKind(update->getOpOperand(0)) == challenge->kind;
     // After a NaN, a computed extreme and the comparison part ways.
-    if (challenge->winsTies && isa<FloatType>(best.getType()))
+    if ((challenge->winsTies || breaksTies) && isa<FloatType>(best.getType()))
       computes = false;
     if (!(selects || computes) ||
         choice.getCondition().getNumUses() != (selects ? 2 : 1))
       continue;
     Combiner combiner;
     combiner.extreme = extreme;
+    combiner.breaksTies = breaksTies;
     combiner.seeksNan = challenge->seeksNan;
     combiner.results.assign(
         2, {at.getType(), challenge->winsTies ? Kind::maxs : Kind::mins});
@@ -265,11 +342,11 @@ SmallVector<Value> Combiner::merge(OpBuilder &builder, Location loc,
     return arith::SelectOp::create(builder, loc, condition, whenTrue,
                                    whenFalse);
   };
-  // The initial value comes before all positions, whichever it names itself.
+  // The initial value comes first, unless the payload compares positions.
   Value otherwise = lhs[at];
   if (!lhsIsInitial) {
     otherwise = select(beats(lhs, rhs), lhs[at], merged[at]);
-  } else if (results[at].kind == Kind::maxs) {
+  } else if (breaksTies || results[at].kind == Kind::maxs) {
     Value ties =
         isa<FloatType>(lhs[value].getType())
             ? Value(arith::CmpFOp::create(builder, loc,
@@ -281,7 +358,7 @@ SmallVector<Value> Combiner::merge(OpBuilder &builder, Location loc,
         arith::CmpIOp::create(builder, loc, arith::CmpIPredicate::ne, rhs[at],
                               getIdentities(builder, loc)[at]);
     otherwise = select(arith::AndIOp::create(builder, loc, ties, isFound),
-                       rhs[at], lhs[at]);
+                       breaksTies ? merged[at] : rhs[at], lhs[at]);
   }
   merged[at] = select(beats(rhs, lhs), rhs[at], otherwise);
   return merged;

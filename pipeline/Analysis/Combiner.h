@@ -43,6 +43,8 @@ private:
   std::optional<unsigned> extreme;
   /// Whether that search takes a NaN for more extreme than any number.
   bool seeksNan = false;
+  /// Whether it compares the positions of equals, the initial one included.
+  bool breaksTies = false;
 };
 
 } // namespace raddle
