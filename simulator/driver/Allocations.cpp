@@ -160,9 +160,11 @@ Work raddle::sim::makeMemset(Device &device, CUdeviceptr to, uint32_t value,
           "a memset is misaligned, or too long");
   deviceSpan(device, to, count * elementBytes);
   return {[=](Device &device) {
-            std::byte *data = touch(device, to, count * elementBytes).data;
-            for (size_t index = 0; index < count; ++index)
-              std::memcpy(data + index * elementBytes, &value, elementBytes);
+            size_t bytes = count * elementBytes;
+            std::byte *data = touch(device, to, bytes).data;
+            std::memcpy(data, &value, std::min<size_t>(elementBytes, bytes));
+            for (size_t done = elementBytes; done < bytes; done *= 2)
+              std::memcpy(data + done, data, std::min(done, bytes - done));
           },
           CU_GRAPH_NODE_TYPE_MEMSET};
 }
