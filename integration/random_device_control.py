@@ -153,7 +153,12 @@ class Program:
                 return put("scalars", self.total(x, kind))
             case 5:
                 at = self.below(state, self.length + self.may_fail * self.length // 2)
-                return put("scalars", self.define(f"tensor.extract {x}[{at}] : {kind}"))
+                element = self.define(f"tensor.extract {x}[{at}] : {kind}")
+                if self.may_fail:
+                    # A read that nothing uses is dropped, and its check with it.
+                    differs = self.define(f"arith.cmpi ne, {element}, {self.number(12345)} : i32")
+                    self.lines.append(f'cf.assert {differs}, "unlucky"')
+                return put("scalars", element)
             case 6:
                 at = self.below(state, self.length)
                 return put("vectors", self.define(f"tensor.insert {s} into {x}[{at}] : {kind}"))
@@ -282,8 +287,7 @@ def check(raddle: Raddle, seed: int) -> Run | None:
     host = raddle.emit(source, "mapped").split("gpu.module")[0]
     assert host.count("memref.load") == host.count("raddle.wait"), "a wait has no cause"
     for run in runs:
-        # An access whose value nothing uses fails only in the reference.
-        assert (run is None) == (runs[1] is None) and (run or not wanted), "only some runs fail"
+        assert (run is None) == (wanted is None), "only some runs fail"
         if run and wanted:
             for got, want in zip(run.results, wanted.results, strict=True):
                 assert_close(got, want)
