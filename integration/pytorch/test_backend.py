@@ -235,7 +235,16 @@ def test_scan():
     def recur(state, rows, w):
         return scan(lambda h, x: ((h @ w + x).tanh(), h * 2), state, rows)
 
-    check(recur, (torch.randn(2, 8), torch.randn(5, 2, 8), torch.randn(8, 8)))
+    check(recur, (normal(2, 8), normal(5, 2, 8), normal(8, 8)))
+
+
+def test_map():
+    from functorch.experimental import control_flow
+
+    def each(rows, w):
+        return control_flow.map(lambda x, w: (x @ w).sin(), rows, w)
+
+    check(each, (normal(3, 2, 8), normal(8, 8)))
 
 
 def test_index_out_of_range_names_the_line():
