@@ -111,6 +111,9 @@ def _load(
 
 
 def _split_joint_graph(joint: GraphModule, *arguments: Any, **options: Any) -> Any:
+    # The partitioner sees through `alias` only. Decomposing to it would break scan's gradient.
+    for node in joint.graph.find_nodes(op="call_function", target=torch.ops.aten.detach.default):
+        node.target = torch.ops.aten.alias.default
     share_seed(joint.graph)
     return min_cut_rematerialization_partition(joint, *arguments, **options)
 

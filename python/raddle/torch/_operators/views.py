@@ -21,7 +21,17 @@ from .table import lowers
 
 
 @lowers(
-    *("view", "_unsafe_view", "reshape", "squeeze", "unsqueeze", "alias", "clone"),
+    *(
+        "view",
+        "_unsafe_view",
+        "reshape",
+        "squeeze",
+        "unsqueeze",
+        "alias",
+        "detach",
+        "detach_copy",
+        "clone",
+    ),
     *("lift_fresh", "lift_fresh_copy", "prims.view_of", "prims.squeeze", "prims.clone"),
     *("prims.collapse_view", "prims.split_dim", "prims.reshape"),
 )
