@@ -9,7 +9,7 @@ from test_schedules import DTYPES, draw, tensor, widened
 def product(x, w, y, layout="mk,nk->mn", dynamic=""):
     """`y += x * w`, for (shape, element) pairs. The axes in `dynamic` are so in the types."""
     axes = layout.replace("->", ",").split(",")
-    loops = sorted(set("".join(axes)), key=lambda axis: axis not in axes[2])
+    loops = list(dict.fromkeys(axes[2] + axes[0] + axes[1]))
     types = [
         tensor(["?" if axis in dynamic else n for axis, n in zip(own, shape, strict=True)], element)
         for own, (shape, element) in zip(axes, (x, w, y), strict=True)

@@ -5,14 +5,31 @@
 #include "llvm/IR/DiagnosticInfo.h"
 #include "llvm/IR/DiagnosticPrinter.h"
 #include "llvm/IR/LegacyPassManager.h"
+#include "llvm/MC/TargetRegistry.h"
 #include "llvm/Support/FormatVariadic.h"
 #include "llvm/Support/MemoryBuffer.h"
+#include "llvm/Support/TargetSelect.h"
 
 #include <sys/mman.h>
 #include <unistd.h>
 
 using namespace llvm;
 using raddle::target::TemporaryFile;
+
+const Target &raddle::target::getTarget(const Triple &triple) {
+  // All at once, since LLVM's list of targets has no lock.
+  static std::once_flag registered;
+  std::call_once(registered, [] {
+    InitializeNativeTarget();
+    InitializeNativeTargetAsmPrinter();
+    LLVMInitializeNVPTXTargetInfo();
+    LLVMInitializeNVPTXTarget();
+    LLVMInitializeNVPTXTargetMC();
+    LLVMInitializeNVPTXAsmPrinter();
+  });
+  std::string error;
+  return *TargetRegistry::lookupTarget(triple, error);
+}
 
 std::mutex &raddle::target::getGlobalOptionsMutex() {
   static std::mutex mutex;

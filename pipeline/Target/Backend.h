@@ -20,6 +20,9 @@
 
 namespace raddle::target {
 
+/// Returns LLVM's back end for the host or for NVIDIA's GPUs.
+const llvm::Target &getTarget(const llvm::Triple &triple);
+
 /// Held while LLVM's table of command-line options is read or changed.
 std::mutex &getGlobalOptionsMutex();
 

@@ -20,7 +20,6 @@
 #include "llvm/Support/Program.h"
 #include "llvm/Support/SaveAndRestore.h"
 #include "llvm/Support/SourceMgr.h"
-#include "llvm/Support/TargetSelect.h"
 #include "llvm/Transforms/Vectorize/LoadStoreVectorizer.h"
 
 using namespace llvm;
@@ -45,14 +44,7 @@ Toolkit raddle::findToolkit(const CompileOptions &options) {
 static std::unique_ptr<TargetMachine> createMachine(StringRef chip,
                                                     StringRef features) {
   Triple triple("nvptx64-nvidia-cuda");
-  static const Target *target = [&] {
-    LLVMInitializeNVPTXTargetInfo();
-    LLVMInitializeNVPTXTarget();
-    LLVMInitializeNVPTXTargetMC();
-    LLVMInitializeNVPTXAsmPrinter();
-    std::string error;
-    return TargetRegistry::lookupTarget(triple, error);
-  }();
+  const Target &nvptx = getTarget(triple);
   TargetOptions options;
   options.AllowFPOpFusion = FPOpFusion::Fast;
 
@@ -64,8 +56,8 @@ static std::unique_ptr<TargetMachine> createMachine(StringRef chip,
       cl::getRegisteredOptions().lookup("nvptx-short-ptr"));
   SaveAndRestore enable(shortPointers->getValue(), true);
   return std::unique_ptr<TargetMachine>(
-      target->createTargetMachine(triple, chip, features, options, std::nullopt,
-                                  std::nullopt, CodeGenOptLevel::Aggressive));
+      nvptx.createTargetMachine(triple, chip, features, options, std::nullopt,
+                                std::nullopt, CodeGenOptLevel::Aggressive));
 }
 
 static uint64_t countParameterBytes(const Function &kernel) {

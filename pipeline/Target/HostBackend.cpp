@@ -15,7 +15,6 @@
 #include "llvm/Support/FileSystem.h"
 #include "llvm/Support/Parallel.h"
 #include "llvm/Support/SaveAndRestore.h"
-#include "llvm/Support/TargetSelect.h"
 #include "llvm/TargetParser/Host.h"
 
 #include <fcntl.h>
@@ -30,13 +29,7 @@ using namespace raddle::target;
 
 Expected<std::string> target::compileForHost(Module &module) {
   Triple triple(sys::getProcessTriple());
-  static const Target *target = [&] {
-    InitializeNativeTarget();
-    InitializeNativeTargetAsmPrinter();
-    std::string error;
-    return TargetRegistry::lookupTarget(triple, error);
-  }();
-  std::unique_ptr<TargetMachine> machine(target->createTargetMachine(
+  std::unique_ptr<TargetMachine> machine(getTarget(triple).createTargetMachine(
       triple, "generic", "", TargetOptions(), Reloc::PIC_, std::nullopt,
       CodeGenOptLevel::None));
   module.setTargetTriple(triple);
