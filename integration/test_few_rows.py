@@ -182,3 +182,10 @@ def test_every_byte_converts_exactly(raddle, element, cast):
     got = widened(raddle.run(program, x.view(np.int8)).result)
     want = x.view(np.int8) if cast == "sitofp" else x
     assert got.astype(np.float64).tobytes() == want.astype(np.float64).tobytes()
+
+
+def test_one_row_meets_many_columns_of_halves_on_the_tensor_cores(raddle, rng):
+    program, arguments, want = make(rng, "mk,nk->mn", {"m": 1, "n": 2056, "k": 520}, "f16 f16 f32")
+    run = raddle.run(program, *arguments)
+    assert_close(run.result, want, 0)
+    assert run.stats["launches"] == 1 and run.stats["mma_flops"] > 0

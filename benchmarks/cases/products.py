@@ -24,7 +24,9 @@ class Product:
     linear: bool = False
 
     def shrink(self) -> Product:
-        return replace(self, m=min(self.m, 256), n=256, k=256 if self.m > FEW_ROWS else 2048)
+        if self.m <= FEW_ROWS:
+            return replace(self, n=2048, k=2048)
+        return replace(self, m=min(self.m, 256), n=256, k=256)
 
     @property
     def shapes(self) -> list[tuple[int, ...]]:

@@ -337,14 +337,12 @@ def test_autocast_reaches_the_tensor_cores(dtype):
             assert tensor_core_flops(work) >= flops
 
 
-def test_tf32_settings_are_read():
+def test_tf32_settings_are_read(monkeypatch):
     assert _backend.tf32_settings(torch.device("cuda")) == Tf32(products=False, convolutions=True)
-    torch.backends.cuda.matmul.allow_tf32, torch.backends.cudnn.allow_tf32 = True, False
-    try:
+    monkeypatch.setattr(torch.backends.cuda.matmul, "allow_tf32", True)
+    with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
         assert _backend.tf32_settings(torch.device("cuda")) == Tf32(True, convolutions=False)
         assert _backend.tf32_settings(torch.device("cpu")) == Tf32()
-    finally:
-        torch.backends.cuda.matmul.allow_tf32, torch.backends.cudnn.allow_tf32 = False, True
 
 
 def test_path_for_gpu_tensors(monkeypatch, calls):

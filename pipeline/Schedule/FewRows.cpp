@@ -540,14 +540,18 @@ void FewRowsSchedule::emitMerge(Value partials) {
 
 /// One row is a reduction too. That schedule gives a column to each warp and
 /// splits k at run time, but its vectors are as long as those of its widest
-/// input, and it needs two kernels for weights that run along the columns.
+/// input, and it needs two kernels for weights that run along the columns. It
+/// also reads the row again for each column, and multiplies halves one by one,
+/// which tells once the columns fill the GPU.
 bool FewRowsSchedule::beatsReduction() {
+  constexpr int64_t kManyColumns = 2048;
   bool isStatic = depth.size.asConstant() && columns.size.asConstant();
   return problem.rows > 1 ||
          (isStatic && problem.columns >= kWarp &&
           (!problem.alongK ||
            problem.weightBytes <
-               std::max<int64_t>(problem.activationBytes, 2)));
+               std::max<int64_t>(problem.activationBytes, 2) ||
+           (problem.weightBytes == 2 && problem.columns >= kManyColumns)));
 }
 
 LogicalResult FewRowsSchedule::run() {
