@@ -1,50 +1,50 @@
 raddle_add_passes(Schedule)
 raddle_add_library(RaddleSchedule
   AssignMapping.cpp
-  AttentionEmitter.cpp
-  AttentionGrid.cpp
-  AttentionKernel.cpp
-  BlockProduct.cpp
   BoundExtents.cpp
-  Buffer.cpp
   Candidates.cpp
-  ElementEmitter.cpp
-  FewRows.cpp
-  FewRowsLayout.cpp
-  FlowBuilder.cpp
   ForallNests.cpp
-  FragmentEpilogue.cpp
-  IndexAlgebra.cpp
-  KeyBounds.cpp
   LowerCopies.cpp
-  Matrix.cpp
-  Mma.cpp
   OffloadScalarCode.cpp
-  OnlineSoftmax.cpp
-  OperandTile.cpp
-  Partials.cpp
-  Phase.cpp
-  Pointwise.cpp
-  Product.cpp
-  ProductCosts.cpp
-  Reduction.cpp
-  RowLayout.cpp
-  RowProblem.cpp
-  ScalarMultiplier.cpp
-  Scan.cpp
   ScheduleFusions.cpp
-  Seat.cpp
-  Steps.cpp
-  Team.cpp
-  TensorCoreMultiplier.cpp
-  TensorMap.cpp
-  Transpose.cpp
   TuningRecord.cpp
-  WarpAttention.cpp
-  WarpOps.cpp
-  WarpgroupAttention.cpp
-  WarpgroupProduct.cpp
-  Warpgroups.cpp
-  Wgmma.cpp
-  Windows.cpp
+  Attention/AttentionEmitter.cpp
+  Attention/AttentionGrid.cpp
+  Attention/AttentionKernel.cpp
+  Attention/KeyBounds.cpp
+  Attention/OnlineSoftmax.cpp
+  Attention/WarpAttention.cpp
+  Attention/WarpgroupAttention.cpp
+  Elementwise/Pointwise.cpp
+  Elementwise/Transpose.cpp
+  Elementwise/Windows.cpp
+  Emit/Buffer.cpp
+  Emit/ElementEmitter.cpp
+  Emit/FlowBuilder.cpp
+  Emit/IndexAlgebra.cpp
+  Emit/Steps.cpp
+  Emit/Team.cpp
+  Emit/WarpOps.cpp
+  Product/BlockProduct.cpp
+  Product/FewRows.cpp
+  Product/FewRowsLayout.cpp
+  Product/FragmentEpilogue.cpp
+  Product/Product.cpp
+  Product/ProductCosts.cpp
+  Product/ScalarMultiplier.cpp
+  Product/TensorCoreMultiplier.cpp
+  Product/WarpgroupProduct.cpp
+  Reduction/Partials.cpp
+  Reduction/Phase.cpp
+  Reduction/Reduction.cpp
+  Reduction/RowLayout.cpp
+  Reduction/RowProblem.cpp
+  Reduction/Scan.cpp
+  Reduction/Seat.cpp
+  Tiles/Matrix.cpp
+  Tiles/Mma.cpp
+  Tiles/OperandTile.cpp
+  Tiles/TensorMap.cpp
+  Tiles/Warpgroups.cpp
+  Tiles/Wgmma.cpp
   LINK RaddleAnalysis RaddleDialect RaddleSimplify)

@@ -18,8 +18,8 @@
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "pipeline/Analysis/Attention.h"
+#include "pipeline/Schedule/Emit/Team.h"
 #include "pipeline/Schedule/Passes.h"
-#include "pipeline/Schedule/Team.h"
 
 namespace raddle {
 #define GEN_PASS_DEF_OFFLOADSCALARCODEPASS

@@ -24,10 +24,10 @@
 #include "pipeline/Analysis/Foralls.h"
 #include "pipeline/Schedule/BoundExtents.h"
 #include "pipeline/Schedule/Candidates.h"
-#include "pipeline/Schedule/FewRows.h"
+#include "pipeline/Schedule/Elementwise/Windows.h"
 #include "pipeline/Schedule/Passes.h"
+#include "pipeline/Schedule/Product/FewRows.h"
 #include "pipeline/Schedule/Schedules.h"
-#include "pipeline/Schedule/Windows.h"
 
 namespace raddle {
 #define GEN_PASS_DEF_SCHEDULEFUSIONSPASS

@@ -4,8 +4,8 @@
 #define RADDLE_PIPELINE_SCHEDULE_SCHEDULES_H
 
 #include "pipeline/Analysis/Contraction.h"
-#include "pipeline/Schedule/ElementEmitter.h"
-#include "pipeline/Schedule/Team.h"
+#include "pipeline/Schedule/Emit/ElementEmitter.h"
+#include "pipeline/Schedule/Emit/Team.h"
 
 namespace raddle {
 
