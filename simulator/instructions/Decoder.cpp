@@ -26,6 +26,11 @@ namespace raddle::sim {
 
 using Kind = Operand::Kind;
 
+constexpr uint64_t kMaxParameterBytes = 32764;
+// Calls are inlined, so a short text can stand for a kernel of any size.
+constexpr size_t kMaxInstructions = 1 << 20;
+constexpr unsigned kMaxCallDepth = 256;
+
 template <typename Visit>
 static void walk(std::span<const Operand> operands, Visit &&visit) {
   for (const Operand &operand : operands) {
@@ -53,6 +58,10 @@ void Decoder::decodeEntry(const Function &entry) {
   for (const size_t index : entry.parameters) {
     const Variable &variable = syntax.variables[index];
     const uint32_t offset = alignUp(kernel.parameterBytes, variable.alignment);
+    if (offset + variable.size > kMaxParameterBytes)
+      throw Fault(CUDA_ERROR_INVALID_PTX, "kernel ", entry.name,
+                  " has more than ", kMaxParameterBytes,
+                  " bytes of parameters");
     kernel.parameters.push_back({offset, static_cast<uint32_t>(variable.size)});
     kernel.parameterBytes = offset + variable.size;
     addresses[index] = offset;
@@ -75,6 +84,7 @@ void Decoder::decodeEntry(const Function &entry) {
 void Decoder::placeSharedVariables(const Function &entry) {
   std::set<size_t> used;
   std::vector<const Function *> reached{&entry};
+  std::set<const Function *> seen{&entry};
   for (size_t next = 0; next < reached.size(); ++next) {
     for (const Statement &each : reached[next]->statements) {
       walk(each.operands, [&](const Operand &operand) {
@@ -83,7 +93,7 @@ void Decoder::placeSharedVariables(const Function &entry) {
           used.insert(operand.value);
         const auto callee = syntax.functions.find(operand.name);
         if (callee != syntax.functions.end() &&
-            !std::ranges::count(reached, &callee->second))
+            seen.insert(&callee->second).second)
           reached.push_back(&callee->second);
       });
     }
@@ -100,11 +110,12 @@ void Decoder::placeSharedVariables(const Function &entry) {
     end = alignUp(end, variable.alignment) + variable.size;
   }
   constexpr uint64_t kMaxStaticSharedBytes = 48 << 10;
+  end = alignUp(end, dynamicAlignment);
   if (end > kMaxStaticSharedBytes)
     throw Fault(CUDA_ERROR_INVALID_PTX, "kernel ", entry.name, " declares ",
                 end, " bytes of shared memory; beyond ", kMaxStaticSharedBytes,
                 " it must be dynamic");
-  kernel.staticSharedBytes = alignUp(end, dynamicAlignment);
+  kernel.staticSharedBytes = end;
   for (const size_t index : used)
     addresses.try_emplace(index, kSharedBase + kernel.staticSharedBytes);
 }
@@ -250,6 +261,9 @@ Instruction &Decoder::emit(Handler run, std::span<const Slot> operands) {
     fail("unsupported type");
   if (operands.size() > blank.operands.size())
     fail("too many operands");
+  if (kernel.code.size() >= kMaxInstructions)
+    fail("with its calls inlined, the kernel has more than ", kMaxInstructions,
+         " instructions");
   Instruction &instruction = kernel.code.emplace_back(blank);
   instruction.run = run;
   std::ranges::copy(operands, instruction.operands.begin());
@@ -323,9 +337,12 @@ void Decoder::emitCall(const Operand &callee, std::span<const Operand> results,
   if (found == syntax.functions.end() || found->second.isKernel)
     fail("the callee ", callee.name, " is no function of this module");
   const Function &function = found->second;
-  for (const Frame *outer = frame; outer; outer = outer->caller)
+  unsigned depth = 0;
+  for (const Frame *outer = frame; outer; outer = outer->caller, ++depth)
     if (&outer->function == &function)
       fail("recursion is not supported");
+  if (depth > kMaxCallDepth)
+    fail("calls nest more than ", kMaxCallDepth, " deep");
 
   // The callee's parameters are the caller's variables under other names.
   auto bind = [&](std::span<const size_t> formal,

@@ -9,9 +9,12 @@
 //
 //===----------------------------------------------------------------------===//
 
+#include "simulator/Support.h"
 #include "simulator/instructions/Decoder.h"
 #include "simulator/machine/Kernel.h"
 #include "simulator/machine/Warp.h"
+
+#include <cuda.h>
 
 #include <algorithm>
 #include <array>
@@ -26,6 +29,7 @@ namespace {
 
 using Flow = Instruction::Flow;
 constexpr size_t kNone = ~size_t{0};
+constexpr unsigned kMaxLoopDepth = 2048;
 
 struct BasicBlock {
   enum Edge : uint8_t { Taken, FallThrough };
@@ -40,7 +44,7 @@ struct BasicBlock {
 class Layout {
 public:
   explicit Layout(const std::vector<Instruction> &code);
-  void order(size_t root);
+  void order(size_t root, unsigned depth = 0);
   std::vector<Instruction> write() const;
 
 private:
@@ -116,7 +120,10 @@ std::vector<std::vector<size_t>> Layout::findComponents(size_t root) {
   return components;
 }
 
-void Layout::order(size_t root) {
+void Layout::order(size_t root, unsigned depth) {
+  if (depth > kMaxLoopDepth)
+    throw Fault(CUDA_ERROR_INVALID_PTX, "loops nest more than ", kMaxLoopDepth,
+                " deep");
   const auto components = findComponents(root);
   for (const std::vector<size_t> &component : std::views::reverse(components)) {
     const size_t header = component.front();
@@ -131,7 +138,7 @@ void Layout::order(size_t root) {
       blocks[member].mark = BasicBlock::Mark::Unseen;
       std::ranges::replace(blocks[member].successors, header, latch);
     }
-    order(header);
+    order(header, depth + 1);
     sequence.push_back(latch);
   }
 }

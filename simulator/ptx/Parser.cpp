@@ -4,6 +4,9 @@
 // are resolved at once; labels may follow theirs, and wait for the end of the
 // braces that hold them.
 //
+// The Syntax is in proportion to the text: of the registers that `%r<count>`
+// declares, only those that are named get a number.
+//
 //===----------------------------------------------------------------------===//
 
 #include "simulator/ptx/Lexer.h"
@@ -50,13 +53,18 @@ namespace {
 using Token = Lexer::Kind;
 using Kind = Operand::Kind;
 
-constexpr uint64_t kMaxRegisters = 1 << 24;
 constexpr uint64_t kMaxVariableBytes = uint64_t{1} << 32;
+/// Far above what any launch may have, and low enough that volume() is exact.
+constexpr uint64_t kMaxBound = 1 << 20;
+constexpr unsigned kMaxNesting = 64;
+constexpr size_t kMaxOpcodeLength = 256;
 
 /// The names that one pair of braces declares.
 struct Scope {
   struct Registers {
-    uint64_t first, count;
+    Type type;
+    uint64_t count;
+    std::unordered_map<uint64_t, size_t> named; ///< Into Function::registers.
   };
   std::unordered_map<std::string_view, Operand> names;
   std::unordered_map<std::string_view, Registers> ranges; ///< %r<count>
@@ -69,6 +77,19 @@ public:
   Syntax parseModule();
 
 private:
+  /// Counts a pair of brackets for as long as it lives.
+  class Nested {
+  public:
+    explicit Nested(Parser &parser) : depth(++parser.depth) {
+      if (depth > kMaxNesting)
+        parser.tokens.fail("brackets nest more than ", kMaxNesting, " deep");
+    }
+    ~Nested() { --depth; }
+
+  private:
+    unsigned &depth;
+  };
+
   std::optional<Space> acceptSpace();
   Type parseType();
   uint64_t parseInteger();
@@ -95,6 +116,7 @@ private:
   std::vector<Scope> scopes;
   Function function;
   Location location;
+  unsigned depth = 0;
 };
 
 } // namespace
@@ -189,7 +211,9 @@ Operand Parser::parseNumber() {
   if (prefix == 'f' || prefix == 'd' || prefix == 'x' || prefix == 'b') {
     if (prefix == 'f' || prefix == 'd')
       number.kind = prefix == 'f' ? Kind::Float32 : Kind::Float64;
-    valid = parseWhole(text.substr(2), number.value, prefix == 'b' ? 2 : 16);
+    valid = parseWhole(text.substr(2), number.value, prefix == 'b' ? 2 : 16) &&
+            (number.kind == Kind::Integer ||
+             text.size() == (prefix == 'f' ? 2 + 8 : 2 + 16));
   } else if (text.find_first_of(".eE") != std::string_view::npos) {
     double value = 0;
     valid = parseWhole(text, value);
@@ -210,7 +234,10 @@ Operand Parser::parseNumber() {
 Dim3 Parser::parseDim3() {
   Dim3 dim{1, 1, 1};
   for (uint32_t &extent : dim) {
-    extent = parseInteger();
+    const uint64_t bound = parseInteger();
+    if (bound < 1 || bound > kMaxBound)
+      tokens.fail("no launch can have an extent of ", bound);
+    extent = bound;
     if (!tokens.accept(","))
       break;
   }
@@ -223,8 +250,9 @@ size_t Parser::parseVariable(Space space, bool isExtern) {
   variable.isExtern = isExtern;
   if (tokens.accept(".align"))
     variable.alignment = parseInteger();
-  if (!std::has_single_bit(variable.alignment))
-    tokens.fail("an alignment must be a power of two");
+  if (!std::has_single_bit(variable.alignment) ||
+      variable.alignment >= kMaxVariableBytes)
+    tokens.fail("an alignment must be a power of two that fits in 32 bits");
   const Type type = parseType();
   variable.size = bytesOf(type);
   variable.alignment = std::max(variable.alignment, variable.size);
@@ -254,6 +282,7 @@ size_t Parser::parseVariable(Space space, bool isExtern) {
 
 void Parser::parseInitializer(Variable &variable, Type type) {
   if (tokens.accept("{")) {
+    const Nested nested(*this);
     do
       parseInitializer(variable, type);
     while (tokens.accept(","));
@@ -343,6 +372,7 @@ void Parser::parseLaunchBounds() {
 }
 
 void Parser::parseBraces() {
+  const Nested nested(*this);
   const size_t firstStatement = function.statements.size();
   const size_t firstLabel = function.labels.size();
   tokens.expect("{");
@@ -394,18 +424,14 @@ void Parser::parseRegisters() {
   const Type type = parseType();
   do {
     const std::string_view name = tokens.take(Token::Word, "a register");
-    const uint64_t first = function.registers.size();
-    uint64_t count = 1;
     if (tokens.accept("<")) {
-      count = parseInteger();
+      scopes.back().ranges[name] = {type, parseInteger(), {}};
       tokens.expect(">");
-      scopes.back().ranges[name] = {first, count};
     } else {
-      scopes.back().names[name] = makeOperand(Kind::Register, first);
+      scopes.back().names[name] =
+          makeOperand(Kind::Register, function.registers.size());
+      function.registers.push_back(type);
     }
-    if (count > kMaxRegisters - first)
-      tokens.fail("too many registers");
-    function.registers.resize(first + count, type);
   } while (tokens.accept(","));
   tokens.expect(";");
 }
@@ -430,12 +456,15 @@ void Parser::parseStatement() {
     parseLabel(word);
     return;
   }
+  if (word.size() > kMaxOpcodeLength)
+    tokens.fail("no instruction has ", word.size(), " characters");
   statement.opcode = word;
   statement.operands = parseOperands(";");
   function.statements.push_back(std::move(statement));
 }
 
 std::vector<Operand> Parser::parseOperands(std::string_view closer) {
+  const Nested nested(*this);
   std::vector<Operand> operands;
   while (!tokens.accept(closer)) {
     if (!operands.empty())
@@ -488,13 +517,18 @@ Operand Parser::lookUp(std::string_view name) {
   const size_t digits = name.find_last_not_of("0123456789") + 1;
   uint64_t number = 0;
   const bool isNumbered = parseWhole(name.substr(digits), number);
-  for (const Scope &scope : std::views::reverse(scopes)) {
+  for (Scope &scope : std::views::reverse(scopes)) {
     if (auto found = scope.names.find(name); found != scope.names.end())
       return found->second;
     auto range = scope.ranges.find(name.substr(0, digits));
-    if (isNumbered && range != scope.ranges.end() &&
-        number < range->second.count)
-      return makeOperand(Kind::Register, range->second.first + number);
+    if (!isNumbered || range == scope.ranges.end() ||
+        number >= range->second.count)
+      continue;
+    const auto [place, isNew] =
+        range->second.named.try_emplace(number, function.registers.size());
+    if (isNew)
+      function.registers.push_back(range->second.type);
+    return makeOperand(Kind::Register, place->second);
   }
   Operand unresolved = makeOperand(Kind::Name);
   unresolved.name = name;

@@ -7,6 +7,7 @@ raddle_add_unittest(SimulatorTests
   Harness.cpp
   HopperTest.cpp
   MatrixTest.cpp
+  ParserTest.cpp
   RaceTest.cpp
   StreamTest.cpp
   LINK raddle_sim)
