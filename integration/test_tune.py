@@ -157,13 +157,15 @@ HEAD = '{"format": "raddle-tuning", "version": 1, "fusions": '
         (HEAD + '{"a": {"choices": {"product": {"m": "64"}}}}}', "expected integer at record"),
         (HEAD + '{"a": {"choices": {"": {}}}}}', "a name is empty"),
         (HEAD + "[" * 100000, "is not a tuning record"),
+        (HEAD + '{"\\"' + "]" * 100000 + '": ' + "[" * 100000, "is not a tuning record"),
+        (HEAD + '{"a": {"choices": {"product": {"m": 9223372036854775808.0}}}}}', "too large"),
         ('{"format": "raddle-tuning", "version": 2, "other": []}', "has version 2"),
         ('{"format": "raddle-tuning", "fusions": {}}', "missing value at record.version"),
         ('{"launches": 1}', "is not a tuning record"),
         (SMALL, "is not a tuning record"),
         ((HEAD + "{}}").encode("utf-16").decode("latin-1"), "in UTF-8"),
     ],
-    ids=range(9),
+    ids=range(11),
 )
 def test_a_bad_record_is_refused_and_kept(raddle, text, message):
     record = raddle.scratch / "record.json"

@@ -43,14 +43,32 @@ static bool fromJSON(const json::Value &value, TuningRecord::Entry &entry,
 }
 } // namespace raddle
 
+/// The JSON parser recurses, and a record is five levels deep.
+static bool nestsTooDeeply(StringRef text) {
+  int64_t depth = 0;
+  bool inString = false;
+  for (size_t at = 0; at < text.size() && depth <= 64; ++at) {
+    char c = text[at];
+    if (c == '"')
+      inString = !inString;
+    else if (inString)
+      at += c == '\\';
+    else
+      depth += (c == '{' || c == '[') - (c == '}' || c == ']');
+  }
+  return depth > 64;
+}
+
+/// LLVM's conversion of a real to an integer lets 2^63 through, and overflows.
+static bool hasHugeNumber(const json::Value &value) {
+  if (const json::Object *object = value.getAsObject())
+    return any_of(make_second_range(*object), hasHugeNumber);
+  return value.getAsNumber() >= 0x1p63;
+}
+
 Expected<TuningRecord> TuningRecord::parse(StringRef text) {
   text.consume_front("\xEF\xBB\xBF");
-  // The JSON parser recurses, and a record is five levels deep.
-  int64_t depth = 0;
-  if (!text.ltrim().starts_with("{") || any_of(text, [&](char c) {
-        depth += (c == '{' || c == '[') - (c == '}' || c == ']');
-        return depth > 64;
-      }))
+  if (!text.ltrim().starts_with("{") || nestsTooDeeply(text))
     return createStringError(
         "is not a tuning record, which is a JSON object in UTF-8");
   auto damaged = [](Error error) {
@@ -62,6 +80,8 @@ Expected<TuningRecord> TuningRecord::parse(StringRef text) {
   if (value->getAsObject()->getString("format") != kFormat)
     return createStringError(
         R"(is not a tuning record: its "format" is not ")" + kFormat + "\"");
+  if (hasHugeNumber(*value))
+    return damaged(createStringError("a number is too large"));
 
   json::Path::Root root("record");
   json::ObjectMapper fields(*value, root);
