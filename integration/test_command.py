@@ -2,6 +2,7 @@
 
 import io
 import os
+import pickle
 import re
 
 import numpy as np
@@ -36,6 +37,17 @@ def npy(array, version=None):
     file = io.BytesIO()
     np.lib.format.write_array(file, np.asanyarray(array), version)
     return file.getvalue()
+
+
+def npz(array):
+    file = io.BytesIO()
+    np.savez(file, array)
+    return file.getvalue()
+
+
+def with_header(text):
+    """MATRIX in version 2 of the format, under another header."""
+    return b"\x93NUMPY\x02\x00" + len(text).to_bytes(4, "little") + text + MATRIX.tobytes()
 
 
 def snapshot(folder):
@@ -91,6 +103,32 @@ class TestArrays:
         raddle.succeed("run", program, *ON_REFERENCE, "--input", "x.npy", "--output", "y.npy")
         assert (raddle.scratch / "y.npy").read_bytes() == npy(clean)
 
+    @pytest.mark.parametrize(
+        ("type_", "shape", "dtype"),
+        [
+            ("f64", (), ">f8"),
+            ("tensor<i16>", (), ">i2"),
+            ("tensor<?xf16>", (0,), ">f2"),
+            ("tensor<3x?x2xi64>", (3, 0, 2), ">i8"),
+            ("tensor<3x2xi1>", (3, 2), "?"),
+        ],
+    )
+    def test_odd_arrays_in_a_foreign_layout(self, raddle, type_, shape, dtype):
+        array = (np.arange(1, 1 + np.prod(shape)) % 3).astype(dtype).reshape(shape)
+        # NumPy itself never marks an empty array, or one of rank 0, as in Fortran order.
+        saved = npy(array.copy("F"), (3, 0)).replace(b"False", b"True ")
+        (raddle.scratch / "x.npy").write_bytes(saved)
+        program = raddle.save(identity(type_))
+        raddle.succeed("run", program, *ON_REFERENCE, "--input", "x.npy", "--output", "y.npy")
+        assert (raddle.scratch / "y.npy").read_bytes() == npy(array.astype(dtype.lstrip(">")))
+
+    def test_a_header_as_python_2_or_another_library_wrote_it(self, raddle):
+        header = b'{"shape":(2L,3L),"fortran_order":False,"descr":"=f4"}'
+        (raddle.scratch / "x.npy").write_bytes(with_header(header))
+        program = raddle.save(identity("tensor<2x3xf32>"))
+        raddle.succeed("run", program, *ON_REFERENCE, "--input", "x.npy", "--output", "y.npy")
+        assert (raddle.scratch / "y.npy").read_bytes() == npy(MATRIX)
+
     def test_bfloat16_as_ml_dtypes_saves_it(self, raddle):
         saved = npy(to_bf16([1.5, -2])).replace(b"|V2", b"<V2")
         (raddle.scratch / "x.npy").write_bytes(saved)
@@ -117,7 +155,16 @@ class TestArrays:
             (npy(np.array([{}])), "pickled"),
             (npy(np.zeros(2, "f4,i4")), "records"),
             (npy(MATRIX.astype(complex)), "'<c16'"),
-            (b"PK\x03\x04", r"\.npz"),
+            (npy(np.zeros(2, [(f"f{n}", "f4") for n in range(5000)]), (2, 0)), "records"),
+            (npy(np.array(["text"])), "'<U4'"),
+            (npy(MATRIX)[:7], "header is damaged or cut short"),
+            (with_header(b"'shape':(" * 200000), "header is damaged"),
+            (
+                with_header(b"{'descr':'<f4','fortran_order':True,'shape':(%b)}" % (b"1," * 65)),
+                "header is damaged",
+            ),
+            (npz(MATRIX), r"\.npz.*numpy.save"),
+            (pickle.dumps(MATRIX), "not a .npy file"),
             (b"0,1,2\n3,4,5\n", "not a .npy file"),
             (b"", "not a .npy file"),
         ],

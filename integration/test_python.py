@@ -265,6 +265,7 @@ def test_errors(saxpy, double):
         ((1, x), "takes 3 arguments, but was given 2"),
         ((1, x, [1.0]), "argument 2 of @.* must be an array, but is of type list"),
         ((1, x, x.astype(np.float64)), r"must be tensor<\?xf32>, but is tensor<3xf64>"),
+        ((1, x, x.astype(np.float64)), r"; convert it with \.astype\(numpy\.float32\)$"),
         ((1, x, x.astype(complex)), "argument 2 of @.* complex128"),
     ]:
         with pytest.raises(raddle.ArgumentError, match=message):

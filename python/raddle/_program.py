@@ -15,7 +15,7 @@ from raddle._device import Device, Stream
 from raddle._errors import ArgumentError, Error
 from raddle._native import Buffer, Statistics
 from raddle._operands import CudaOperand, Operand, make_operand
-from raddle._types import Type
+from raddle._types import ELEMENTS, Type
 
 
 class Allocator(Protocol):
@@ -173,6 +173,17 @@ class _Call:
     def _refuse(self, index: int, cause: object) -> ArgumentError:
         return ArgumentError(f"argument {index} of @{self.program.name} {cause}")
 
+    def _check_dtype(self, index: int, given: Array) -> None:
+        wanted = self.program.arguments[index]
+        if given.dtype == wanted.dtype:
+            return
+        name = ELEMENTS[wanted.dtype].numpy
+        mend = f".astype({'ml_dtypes' if wanted.dtype == 'bf16' else 'numpy'}.{name})"
+        if self.operands[index].library == "torch":
+            mend = f".to(torch.{name})"
+        found = Type(given.dtype, given.shape)
+        raise self._refuse(index, f"must be {wanted}, but is {found}; convert it with {mend}")
+
     def run(self, allocator: Allocator | None, wait: bool) -> tuple[list[Any], Statistics]:
         loaded = self.program.on(self.device)
         staged = list(self.arguments)
@@ -182,6 +193,7 @@ class _Call:
                 staged[index] = operand.stage(self.device, self.stream, is_written)
             except ArgumentError as error:
                 raise self._refuse(index, error) from None
+            self._check_dtype(index, staged[index])
 
         wait = wait or not self.stays_on_device
         results, statistics = loaded.launch(staged, self.stream, allocator, None, wait)

@@ -44,6 +44,8 @@ struct Header {
 } // namespace
 
 static constexpr StringLiteral kMagic = "\x93NUMPY";
+/// NumPy's own limits. Only the header of an array of records is ever longer.
+static constexpr size_t kMaxHeaderBytes = 10000, kMaxRank = 64;
 
 /// NumPy has no bfloat16, and saves the one of ml_dtypes as two raw bytes.
 static constexpr Dtype kDtypes[] = {
@@ -106,7 +108,7 @@ static llvm::Expected<Header> consumeHeader(StringRef &bytes) {
   bytes = bytes.drop_front(version == 1 ? 4 : 6);
   if (bytes.size() < length)
     return damaged();
-  StringRef dict = bytes.take_front(length);
+  StringRef dict = bytes.take_front(std::min(length, kMaxHeaderBytes));
   bytes = bytes.drop_front(length);
 
   if (findValue(dict, "descr", "(\\[)"))
@@ -119,6 +121,8 @@ static llvm::Expected<Header> consumeHeader(StringRef &bytes) {
   Header header{descr->str(), order == "True", {}};
   SmallVector<StringRef> extents;
   llvm::SplitString(*shape, extents, " ,L"); // Python 2 wrote 3L.
+  if (extents.size() > kMaxRank)
+    return damaged();
   for (StringRef text : extents) {
     if (text.getAsInteger(10, header.shape.emplace_back()) ||
         header.shape.back() < 0)
