@@ -8,7 +8,6 @@
 #include <dlfcn.h>
 #include <elf.h>
 #include <fcntl.h>
-#include <optional>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <system_error>
@@ -37,8 +36,7 @@ static std::optional<T> readAt(std::string_view file, uint64_t offset) {
   return value;
 }
 
-/// Returns the offset of the note, which begins a segment.
-static std::optional<uint64_t> findNote(std::string_view file) {
+std::optional<uint64_t> runtime::findNote(std::string_view file) {
   auto header = readAt<Elf64_Ehdr>(file, 0);
   if (!header || !file.starts_with(ELFMAG))
     return std::nullopt;
@@ -55,7 +53,7 @@ static std::optional<uint64_t> findNote(std::string_view file) {
   return std::nullopt;
 }
 
-static Error checkNote(std::string_view file) {
+Error runtime::checkNote(std::string_view file) {
   std::optional<uint64_t> offset = findNote(file);
   if (!offset)
     return badArtifact("not a Raddle artifact");

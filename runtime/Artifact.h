@@ -6,7 +6,16 @@
 #include "runtime/Abi.h"
 #include "runtime/Error.h"
 
+#include <optional>
+
 namespace raddle::runtime {
+
+/// Returns the offset of the note, which begins a segment.
+std::optional<uint64_t> findNote(std::string_view file);
+
+/// Whether `file` is a whole artifact in a known format. This is all that is
+/// read before dlopen, and it takes any bytes.
+Error checkNote(std::string_view file);
 
 /// A private copy of an artifact, in an anonymous file. dlopen caches by path,
 /// and the original may be replaced at any time, so only the copy is checked

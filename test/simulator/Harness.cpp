@@ -10,6 +10,8 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <cstdlib>
+#include <fstream>
 #include <functional>
 #include <initializer_list>
 #include <string>
@@ -85,7 +87,16 @@ static CUresult launch(CUfunction function, CUdeviceptr buffer,
   return cuLaunchKernelEx(&config, function, parameters.data(), nullptr);
 }
 
+/// The tests name every instruction, so the fuzzer of PTX starts from them.
+static void offerAsSeed(const std::string &ptx) {
+  if (const char *folder = std::getenv("RADDLE_PTX_SEEDS"))
+    std::ofstream(std::string(folder) + "/" +
+                  std::to_string(std::hash<std::string>()(ptx)))
+        << ptx;
+}
+
 Outcome run(const std::string &body, const Options &options) {
+  offerAsSeed(moduleWith(body, options));
   resetDevice();
   raddleSimSetSeed(options.seed);
   raddleSimSetChecks(options.checks);
