@@ -195,6 +195,16 @@ static void expandAtomics(Function &function, TargetMachine &machine,
       cast<LoadInst>(instruction).setVolatile(true);
 }
 
+/// Inline PTX may be `.aligned`, so LLVM must not copy it into the two sides of
+/// a branch. MLIR has no way to say so.
+static void markConvergent(Function &function) {
+  for (Instruction &instruction : instructions(function))
+    if (auto *call = dyn_cast<CallInst>(&instruction))
+      if (const auto *text = dyn_cast<InlineAsm>(call->getCalledOperand());
+          text && text->getAsmString().contains(".aligned"))
+        call->setConvergent();
+}
+
 static void optimize(Module &module, TargetMachine &machine) {
   LoopAnalysisManager loops;
   FunctionAnalysisManager functions;
@@ -237,6 +247,7 @@ target::optimizeKernels(Module &module, StringRef chip,
   module.setDataLayout(machine->createDataLayout());
   if (Error error = linkLibdevice(module, toolkit.libdevice))
     return error;
+  for_each(module, markConvergent);
   optimize(module, *machine);
   return machine;
 }

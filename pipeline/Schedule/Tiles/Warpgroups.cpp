@@ -73,6 +73,8 @@ Value Warpgroups::allocateTiles(Type type, int64_t bytes) {
 void Warpgroups::split(int64_t producerRegisters, function_ref<void()> producer,
                        function_ref<void()> consumer) {
   ImplicitLocOpBuilder b = builder();
+  // The mbarriers must be seen by bulk copies, and by the other blocks.
+  fenceSharedWrites();
   NVVM::FenceMbarrierInitOp::create(b);
   if (cluster > 1) {
     NVVM::ClusterArriveRelaxedOp::create(b, /*aligned=*/nullptr);
