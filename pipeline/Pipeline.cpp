@@ -108,16 +108,15 @@ void raddle::addStage(OpPassManager &pm, Stage stage,
     return;
   case Stage::Map:
     pm.addPass(createElectLeadersPass());
-    pm.addPass(createStopFailedLoopsPass());
     pm.addPass(createPlaceTemporariesPass());
     pm.addPass(createPlaceBarriersPass());
+    pm.addPass(createCallRollsPass());
     pm.addPass(createDistributeForallsPass());
     pm.addPass(createInvertDivisorsPass());
     pm.addPass(createOutlineKernelsPass());
-    if (!options.hostControl) {
-      pm.addPass(createKeepOnDevicePass());
+    pm.addPass(createKeepOnDevicePass({options.hostControl}));
+    if (!options.hostControl)
       pm.addPass(createOverlapLaunchesPass());
-    }
     pm.addPass(createPlanMemoryPass());
     return;
   case Stage::Target:

@@ -1,11 +1,13 @@
 raddle_add_passes(Map)
 raddle_add_library(RaddleMap
   Accesses.cpp
+  CallRolls.cpp
   Conditionals.cpp
   DeviceState.cpp
   DeviceValues.cpp
   DistributeForalls.cpp
   ElectLeaders.cpp
+  GuardKernels.cpp
   HostBuffers.cpp
   InvertDivisors.cpp
   KeepOnDevice.cpp
@@ -17,6 +19,5 @@ raddle_add_library(RaddleMap
   PlaceTemporaries.cpp
   PlanMemory.cpp
   SettleBuffers.cpp
-  StopFailedLoops.cpp
   Temporaries.cpp
   LINK RaddleAnalysis RaddleDialect RaddleSimplify)

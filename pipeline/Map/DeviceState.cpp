@@ -28,6 +28,11 @@ static Value isZero(IndexBuilder &b, Value index) {
   return arith::CmpIOp::create(b, Predicate::eq, index, b.constant(0));
 }
 
+bool control::hasChecks(Operation *op) {
+  return op->walk([](cf::AssertOp) { return WalkResult::interrupt(); })
+      .wasInterrupted();
+}
+
 void control::enterIf(IndexBuilder &b, Value condition) {
   b.setInsertionPoint(
       scf::IfOp::create(b, condition, /*withElseRegion=*/false).thenYield());

@@ -69,6 +69,9 @@ private:
   llvm::DenseSet<mlir::Value> cells;
 };
 
+/// Returns true if `op` holds a `cf.assert`.
+bool hasChecks(mlir::Operation *op);
+
 /// Moves the builder into code that only runs if `condition` holds.
 void enterIf(IndexBuilder &builder, mlir::Value condition);
 /// Moves the builder into code that one thread of the grid runs.

@@ -3,7 +3,6 @@
 #include "pipeline/Map/DeviceValues.h"
 
 #include "dialects/Raddle.h"
-#include "mlir/Dialect/Bufferization/IR/Bufferization.h"
 #include "mlir/IR/Matchers.h"
 #include "pipeline/Analysis/Launches.h"
 #include "pipeline/Map/Accesses.h"
@@ -69,16 +68,6 @@ void DeviceValues::defer(Operation *op) {
 //===----------------------------------------------------------------------===//
 // Whether a load can be repeated
 //===----------------------------------------------------------------------===//
-
-static bool isNeverWritten(Value origin) {
-  auto argument = dyn_cast<BlockArgument>(origin);
-  if (!argument)
-    return origin.getDefiningOp<memref::GetGlobalOp>();
-  auto entry = dyn_cast<func::FuncOp>(argument.getOwner()->getParentOp());
-  return entry && !entry.getArgAttr(
-                      argument.getArgNumber(),
-                      bufferization::BufferizationDialect::kWritableAttrName);
-}
 
 static bool meet(const Values &lhs, const Values &rhs) {
   return llvm::any_of(lhs, [&](Value value) { return rhs.contains(value); });
@@ -244,8 +233,10 @@ void DeviceValues::close(Kernel kernel, Span span, bool isScalar,
   IndexBuilder b = importer.builder;
   Operation *body = &*b.getInsertionPoint();
   // A failure may have left a grid barrier half counted.
-  if (armed || launch->hasAttr(kCooperativeAttrName))
+  if (armed || launch->hasAttr(kCooperativeAttrName)) {
     state.buildGuard(b);
+    guarded.insert(launch);
+  }
   for (size_t index = span.begin; index < span.end; ++index)
     cf::AssertOp::create(b, checks[index].loc, checks[index].condition,
                          checks[index].message);
@@ -293,6 +284,15 @@ void DeviceValues::flush(Operation *before) {
 void DeviceValues::watch(Kernel kernel) {
   armed = true;
   watched.insert(kernel.launch);
+}
+
+void DeviceValues::guard(Kernel kernel) {
+  if (!guarded.insert(kernel.launch).second)
+    return;
+  Importer importer(*this, kernel);
+  IndexBuilder b = importer.builder;
+  state.buildGuard(b);
+  importer.importInto(kernel.function);
 }
 
 /// Only now is it known whether any kernel looks for the alarm.

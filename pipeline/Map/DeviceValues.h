@@ -47,6 +47,9 @@ public:
   void arm() { armed = true; }
   bool isArmed() const { return armed; }
 
+  /// Makes a closed kernel look for the alarm, unless it does.
+  void guard(Kernel kernel);
+
   void finish();
 
 private:
@@ -85,6 +88,7 @@ private:
 
   bool armed = false;
   llvm::SetVector<mlir::Operation *> watched;
+  llvm::DenseSet<mlir::Operation *> guarded;
 };
 
 } // namespace raddle::control

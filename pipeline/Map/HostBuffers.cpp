@@ -3,6 +3,8 @@
 #include "pipeline/Map/HostBuffers.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/Bufferization/IR/Bufferization.h"
+#include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "pipeline/Analysis/Arena.h"
 #include "pipeline/Map/Accesses.h"
@@ -77,6 +79,16 @@ Values control::findOrigins(Value buffer, Operation *scope) {
     seen.insert_range(sources);
   }
   return origins;
+}
+
+bool control::isNeverWritten(Value origin) {
+  auto argument = dyn_cast<BlockArgument>(origin);
+  if (!argument)
+    return origin.getDefiningOp<memref::GetGlobalOp>();
+  auto entry = dyn_cast<func::FuncOp>(argument.getOwner()->getParentOp());
+  return entry && !entry.getArgAttr(
+                      argument.getArgNumber(),
+                      bufferization::BufferizationDialect::kWritableAttrName);
 }
 
 Values control::findAliases(ArrayRef<Value> buffers) {

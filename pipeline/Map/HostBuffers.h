@@ -39,6 +39,9 @@ llvm::SmallVector<mlir::Value, 2> getSources(mlir::Value value);
 /// at allocations and arguments, and where it leaves `scope`.
 Values findOrigins(mlir::Value buffer, mlir::Operation *scope = nullptr);
 
+/// Returns true if `origin` is a constant, or an argument that is read-only.
+bool isNeverWritten(mlir::Value origin);
+
 /// Returns `buffers`, with all that may be one of them or a view of one.
 Values findAliases(llvm::ArrayRef<mlir::Value> buffers);
 

@@ -2,8 +2,9 @@
 //
 // Needs:      structured host code with launches, each of a kernel of its own.
 // Guarantees: each memref.load of the host says in `raddle.wait` why it is
-// left. Method:     one walk through the host's code, which tracks the values
-// that
+//             left. No kernel is steered by what a failed one has left
+//             (GuardKernels.h).
+// Method:     one walk through the host's code, which tracks the values that
 //             only the device has (DeviceValues.h). A loop or a branch that
 //             needs them gets its buffers ahead (SettleBuffers.h), and becomes
 //             one kernel (PersistentKernel.h) or part of a graph
@@ -19,6 +20,7 @@
 #include "mlir/IR/TypeUtilities.h"
 #include "pipeline/Map/Conditionals.h"
 #include "pipeline/Map/DeviceValues.h"
+#include "pipeline/Map/GuardKernels.h"
 #include "pipeline/Map/Passes.h"
 #include "pipeline/Map/PersistentKernel.h"
 #include "pipeline/Map/SettleBuffers.h"
@@ -83,8 +85,10 @@ public:
   Keeper(func::FuncOp entry, gpu::GPUModuleOp kernels)
       : entry(entry), state(entry, kernels), values(state) {}
 
-  void run() {
-    visitFrom(&entry.front().front(), "the call returns it");
+  void run(bool moves) {
+    if (moves)
+      visitFrom(&entry.front().front(), "the call returns it");
+    guardSteeredKernels(entry, state, values);
     values.finish();
   }
 
@@ -120,11 +124,6 @@ private:
   bool isInGraph = false, isInShadow = false;
 };
 } // namespace
-
-static bool hasChecks(Operation *op) {
-  return op->walk([](cf::AssertOp) { return WalkResult::interrupt(); })
-      .wasInterrupted();
-}
 
 /// Goes on to the end of the block. `cause` is why the host needs what that
 /// passes on, if it does.
@@ -473,6 +472,7 @@ static void checkDivisor(Operation *op) {
 
 namespace {
 struct KeepOnDevicePass : raddle::impl::KeepOnDevicePassBase<KeepOnDevicePass> {
+  using KeepOnDevicePassBase::KeepOnDevicePassBase;
   void runOnOperation() override;
 };
 } // namespace
@@ -488,17 +488,18 @@ void KeepOnDevicePass::runOnOperation() {
     hasLoads |= isa<memref::LoadOp>(op);
     hasLoops |= isLoop(op);
   });
-  if (!hasLoads && !hasLoops)
+  bool moves = !hostControl && (hasLoads || hasLoops);
+  auto existing = module.getOps<gpu::GPUModuleOp>();
+  if (!moves && llvm::none_of(existing, hasChecks))
     return;
-  if (hasLoads)
+  if (moves && hasLoads)
     entry.walk(checkDivisor);
 
   auto b = OpBuilder::atBlockEnd(module.getBody());
-  auto existing = module.getOps<gpu::GPUModuleOp>();
   gpu::GPUModuleOp kernels =
       existing.empty() ? gpu::GPUModuleOp::create(b, module.getLoc(), "kernels")
                        : *existing.begin();
-  Keeper(entry, kernels).run();
+  Keeper(entry, kernels).run(moves);
   eraseDeadCode(entry);
 
   DenseSet<StringAttr> launched;

@@ -17,18 +17,6 @@ def ElectLeadersPass : Pass<"raddle-elect-leaders", "::mlir::ModuleOp"> {
     "::mlir::arith::ArithDialect", "::mlir::gpu::GPUDialect"];
 }
 
-def StopFailedLoopsPass : Pass<"raddle-stop-failed-loops", "::mlir::ModuleOp"> {
-  let summary = "Ends a team's loops once one of its threads has failed";
-  let description = [{
-    A thread that fails a check exits, and an `scf.while` of its block or warp
-    might then never see what it waits for. In a kernel that has both, the
-    thread first raises a flag, which the loop checks in each trip.
-  }];
-  let dependentDialects = [
-    "::mlir::arith::ArithDialect", "::mlir::gpu::GPUDialect",
-    "::mlir::memref::MemRefDialect"];
-}
-
 def PlaceTemporariesPass
     : Pass<"raddle-place-temporaries", "::mlir::ModuleOp"> {
   let summary = "Finds memory for the buffers that a kernel allocates";
@@ -53,6 +41,19 @@ def PlaceBarriersPass : Pass<"raddle-place-barriers", "::mlir::ModuleOp"> {
     trips of a loop too. It is a warp barrier if the two threads are always of
     one warp. Barriers stand only in code that the whole team runs, and a second
     run adds none.
+  }];
+  let dependentDialects = [
+    "::mlir::arith::ArithDialect", "::mlir::gpu::GPUDialect",
+    "::mlir::NVVM::NVVMDialect"];
+}
+
+def CallRollsPass : Pass<"raddle-call-rolls", "::mlir::ModuleOp"> {
+  let summary = "Ends a team once one of its threads has failed a check";
+  let description = [{
+    A thread that fails a check exits. The next barrier of its warp, and that of
+    its block, are marked `raddle.roll_call`: if a thread is missing there, the
+    others exit too. Such a barrier is added where none comes between a check
+    and a shuffle, a matrix instruction or the test of a team's `scf.while`.
   }];
   let dependentDialects = [
     "::mlir::arith::ArithDialect", "::mlir::gpu::GPUDialect",
@@ -105,7 +106,13 @@ def KeepOnDevicePass : Pass<"raddle-keep-on-device", "::mlir::ModuleOp"> {
     else a `raddle.conditional`. Its buffers are allocated ahead, for their
     bounds. Each `memref.load` that is left on the host says why in
     `raddle.wait`.
+
+    A kernel whose loops or addresses depend on what other kernels write does
+    nothing once a check has failed in an earlier one.
   }];
+  let options = [
+    Option<"hostControl", "host-control", "bool", "false",
+           "Move nothing, and only guard kernels against earlier failures">];
   let dependentDialects = [
     "::mlir::arith::ArithDialect", "::mlir::cf::ControlFlowDialect",
     "::mlir::gpu::GPUDialect", "::mlir::LLVM::LLVMDialect",

@@ -27,6 +27,7 @@
 #include "mlir/IR/IRMapping.h"
 #include "mlir/Transforms/RegionUtils.h"
 #include "pipeline/Analysis/Launches.h"
+#include "pipeline/Analysis/RollCalls.h"
 
 using namespace mlir;
 using namespace raddle;
@@ -80,6 +81,7 @@ Step::Step(Kernel kernel) {
     ++numOps;
     hasBarriers |= isa<gpu::BarrierOp>(op);
     hasChecks |= isa<cf::AssertOp>(op);
+    joinsLanes |= needsAllLanes(op) || isa<NVVM::SyncWarpOp>(op);
     copiesAhead |= isa<NVVM::CpAsyncOp, nvgpu::DeviceAsyncCopyOp>(op);
     isHeavy |= needsOwnLaunch(op);
   });
@@ -400,8 +402,14 @@ void Persister::inlineStep(gpu::LaunchFuncOp launch, const Step &step) {
     NVVM::CpAsyncCommitGroupOp::create(b);
     NVVM::CpAsyncWaitGroupOp::create(b, 0);
   }
-  if (step.sharedBytes)
-    gpu::BarrierOp::create(b);
+  // The next turn must not start with a thread missing.
+  Operation *join = nullptr;
+  if (step.sharedBytes || (step.hasChecks && step.hasBarriers))
+    join = gpu::BarrierOp::create(b);
+  else if (step.hasChecks && step.joinsLanes)
+    join = NVVM::SyncWarpOp::create(b, arith::ConstantIntOp::create(b, -1, 32));
+  if (join && step.hasChecks)
+    join->setAttr(kRollCallAttrName, b.getUnitAttr());
 
   loop.walk([&](Operation *op) {
     IndexBuilder here(op);
@@ -420,7 +428,8 @@ void Persister::inlineStep(gpu::LaunchFuncOp launch, const Step &step) {
     } else if (isa<gpu::BarrierOp>(op) && step.threads < threads) {
       if (step.threads <= GpuTarget::kWarpSize)
         NVVM::SyncWarpOp::create(here,
-                                 arith::ConstantIntOp::create(here, -1, 32));
+                                 arith::ConstantIntOp::create(here, -1, 32))
+            ->setDiscardableAttrs(op->getDiscardableAttrDictionary());
       else
         NVVM::BarrierOp::create(
             here, Type(),

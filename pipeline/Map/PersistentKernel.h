@@ -17,6 +17,8 @@ struct Step {
   bool hasBarriers = false, hasChecks = false;
   /// It may end with asynchronous copies under way.
   bool copiesAhead = false;
+  /// The lanes of its warps work together.
+  bool joinsLanes = false;
   /// It is better off, or only possible, as a launch of its own.
   bool isHeavy = false;
 };

@@ -10,6 +10,7 @@
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
 #include "mlir/IR/TypeUtilities.h"
 #include "mlir/Transforms/RegionUtils.h"
+#include "pipeline/Analysis/RollCalls.h"
 #include "pipeline/Target/Abi.h"
 #include "pipeline/Target/Buffers.h"
 #include "pipeline/Target/Support.h"
@@ -38,11 +39,13 @@ private:
   LogicalResult lowerTensorMap(TensorMapOp map);
 
   Value makeDescriptor(Value memref);
+  void lowerRollCall(Operation *barrier, Block *exit);
   void lowerChecks();
 
   gpu::GPUFuncOp kernel;
   SymbolTable &symbols;
   SmallVector<cf::AssertOp> checks;
+  SmallVector<Operation *> rollCalls;
   KernelAbi abi;
   unsigned numOperands = 0;
   /// What stands for each tensor map, until it becomes a parameter.
@@ -181,6 +184,8 @@ Value KernelLowering::makeDescriptor(Value memref) {
 }
 
 LogicalResult KernelLowering::lower(Operation *op) {
+  if (op->removeAttr(kRollCallAttrName))
+    rollCalls.push_back(op);
   return llvm::TypeSwitch<Operation *, LogicalResult>(op)
       .Case([&](memref::LoadOp op) { return lowerLoad(op, op.getMemRef()); })
       .Case([&](vector::LoadOp op) { return lowerLoad(op, op.getBase()); })
@@ -209,6 +214,36 @@ LogicalResult KernelLowering::lower(Operation *op) {
             operand.set(makeDescriptor(operand.get()));
         return success();
       });
+}
+
+/// A thread that has exited casts no vote.
+void KernelLowering::lowerRollCall(Operation *barrier, Block *exit) {
+  Block *block = barrier->getBlock();
+  Block *rest = block->splitBlock(barrier->getNextNode());
+  builder.setInsertionPointToEnd(block);
+  builder.setLoc(barrier->getLoc());
+  Type i32 = builder.getI32Type();
+  Value all, present;
+  if (auto warp = dyn_cast<NVVM::SyncWarpOp>(barrier)) {
+    all = warp.getMask();
+    present = NVVM::VoteSyncOp::create(
+        builder, i32, all, arith::ConstantIntOp::create(builder, 1, 1),
+        NVVM::VoteSyncKind::ballot);
+  } else {
+    all = arith::ConstantIntOp::create(builder, i32,
+                                       kernel.getKnownBlockSize()->front());
+    present =
+        NVVM::BarrierOp::create(builder, i32, nullptr, nullptr,
+                                builder.getAttr<NVVM::BarrierReductionAttr>(
+                                    NVVM::BarrierReduction::POPC),
+                                arith::ConstantIntOp::create(builder, i32, 1))
+            .getRes();
+    barrier->erase();
+  }
+  cf::CondBranchOp::create(
+      builder,
+      arith::CmpIOp::create(builder, arith::CmpIPredicate::eq, present, all),
+      rest, exit);
 }
 
 /// A thread that fails a check reports it and exits. It leaves a status that is
@@ -244,6 +279,8 @@ void KernelLowering::lowerChecks() {
         builder, check->getAttrOfType<IntegerAttr>(kCheckAttrName));
     branchOnFailure(check, failure, number);
   }
+  for (Operation *barrier : llvm::reverse(rollCalls))
+    lowerRollCall(barrier, exit);
 }
 
 FailureOr<KernelAbi> KernelLowering::run() {
