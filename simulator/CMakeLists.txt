@@ -23,6 +23,7 @@ add_library(raddle_sim SHARED
   instructions/Matrix.cpp
   instructions/Mbarrier.cpp
   instructions/Operands.cpp
+  instructions/Versions.cpp
   instructions/Wgmma.cpp
   machine/Access.cpp
   machine/Barrier.cpp

@@ -6,6 +6,7 @@
 #include "simulator/driver/Device.h"
 #include "simulator/driver/Streams.h"
 #include "simulator/instructions/Decoder.h"
+#include "simulator/instructions/Versions.h"
 #include "simulator/machine/Kernel.h"
 #include "simulator/machine/Memory.h"
 #include "simulator/ptx/Syntax.h"
@@ -111,6 +112,7 @@ CUresult cuModuleLoadData(CUmodule *handle, const void *image) {
       return CUDA_ERROR_NO_BINARY_FOR_GPU;
     const Syntax syntax = parsePtx(text);
     checkTarget(syntax.target, *device.arch);
+    checkVersions(syntax);
     auto module = std::make_unique<CUmod_st>();
     const auto globals = allocateGlobals(device, syntax, *module);
     for (const auto &[name, function] : syntax.functions) {

@@ -59,11 +59,17 @@ static void decodeBarrier(Decoder &decoder) {
       {"sync", "arrive", "red"})](decoder, aligned);
 }
 
-template <void (&Action)(Warp &)>
+template <bool Arrives>
 static void decodeClusterBarrier(Decoder &decoder) {
+  const bool isRelaxed = decoder.has("relaxed");
   decoder.takeSemantics();
   decoder.emitConverge(decoder.constant(kAllLanes), !decoder.take("aligned"));
-  decoder.emit([](Warp &warp, const Instruction &, Mask) { Action(warp); });
+  decoder
+      .emit([](Warp &warp, const Instruction &instruction, Mask) {
+        Arrives ? arriveAtCluster(warp, instruction.immediate)
+                : waitForCluster(warp);
+      })
+      .immediate = isRelaxed;
 }
 
 static void decodeWarpSync(Decoder &decoder) {
@@ -261,8 +267,8 @@ static void decodeActiveMask(Decoder &decoder) {
 Rules collectiveRules() {
   return {{"bar", decodeBarrier<true>},
           {"barrier", decodeBarrier<false>},
-          {"barrier.cluster.arrive", decodeClusterBarrier<arriveAtCluster>},
-          {"barrier.cluster.wait", decodeClusterBarrier<waitForCluster>},
+          {"barrier.cluster.arrive", decodeClusterBarrier<true>},
+          {"barrier.cluster.wait", decodeClusterBarrier<false>},
           {"bar.warp.sync", decodeWarpSync},
           {"shfl.sync", decodeShuffle},
           {"vote.sync", decodeVote},

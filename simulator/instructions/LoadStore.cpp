@@ -13,6 +13,7 @@
 #include <array>
 #include <atomic>
 #include <bit>
+#include <cmath>
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
@@ -93,8 +94,8 @@ static unsigned takeVectorLength(Decoder &decoder, Type type) {
 
 static void decodeLoad(Decoder &decoder) {
   const Space space = decoder.takeSpace();
-  const Semantics semantics = decoder.takeSemantics();
-  decoder.take("nc");
+  Semantics semantics = decoder.takeSemantics();
+  semantics.nonCoherent = decoder.take("nc");
   decoder.takeCacheHints();
   const Type type = decoder.takeType();
   const unsigned count = takeVectorLength(decoder, type);
@@ -175,7 +176,19 @@ static Handler updateOf(Function) {
   return update<T, Function>;
 }
 
-static Handler atomicAdd(Type type) {
+static float flush(float value) {
+  return std::isnormal(value) || !std::isfinite(value)
+             ? value
+             : std::copysign(0.0F, value);
+}
+
+/// In global memory, a sum of f32 flushes subnormal inputs and results.
+static Handler atomicAdd(Type type, Space space) {
+  if (type == Type::F32 && space != Space::Shared)
+    return updateOf<uint32_t>([](uint32_t old, uint32_t a, uint32_t) {
+      return toRow(
+          flush(flush(fromRow<float>(old)) + flush(fromRow<float>(a))));
+    });
   auto addFloats = []<typename Float>() {
     using T = Stored<Float>;
     return updateOf<T>([](T old, T a, T) {
@@ -200,10 +213,10 @@ static Handler atomicAdd(Type type) {
   });
 }
 
-static Handler takeAtomicOperation(Decoder &decoder, Type type) {
+static Handler takeAtomicOperation(Decoder &decoder, Type type, Space space) {
   // clang-format off
   const std::array handlers{
-      atomicAdd(type),
+      atomicAdd(type, space),
       integerUpdate(type, [](auto old, auto a, auto) { return old < a ? old : a; }),
       integerUpdate(type, [](auto old, auto a, auto) { return old > a ? old : a; }),
       integerUpdate(type, [](auto old, auto a, auto) { return old & a; }),
@@ -232,7 +245,9 @@ static void decodeAtomic(Decoder &decoder) {
       HasResult ? decoder.result(0, type) : kNoSlot,
       decoder.source(HasResult + 1, type),
       decoder.has("cas") ? decoder.source(HasResult + 2, type) : kNoSlot};
-  decoder.emitAccess(takeAtomicOperation(decoder, type), address, operands)
+  decoder
+      .emitAccess(takeAtomicOperation(decoder, type, address.space), address,
+                  operands)
       .semantics = semantics;
   decoder.noteWrite(address.space, bytesOf(type));
 }

@@ -54,8 +54,7 @@ constexpr size_t kD = 0, kA = 4, kB = 8, kC = 10;
 template <typename InputA, typename InputB, unsigned Steps>
 static void mma(Warp &warp, const Instruction &instruction, Mask mask) {
   constexpr unsigned kDepth = Steps * kTileRowBytes / InputA::kBytes;
-  if (!isWholeWarp(warp, mask))
-    return;
+  checkWholeWarp(warp, mask);
   const Slot *operands = instruction.operands.data();
   alignas(32) std::array<Panel, 2> a;
   alignas(32) Panel b;
@@ -118,8 +117,7 @@ static Mask lanesWithRows(const Instruction &instruction) {
 
 template <bool Transposes>
 static void loadMatrix(Warp &warp, const Instruction &instruction, Mask mask) {
-  if (!isWholeWarp(warp, mask))
-    return;
+  checkWholeWarp(warp, mask);
   const Access access(warp, Access::Kind::Read, instruction, kTileRowBytes,
                       lanesWithRows(instruction));
   Lanes<std::byte *> hosts;
@@ -133,8 +131,7 @@ static void loadMatrix(Warp &warp, const Instruction &instruction, Mask mask) {
 
 template <bool Transposes>
 static void storeMatrix(Warp &warp, const Instruction &instruction, Mask mask) {
-  if (!isWholeWarp(warp, mask))
-    return;
+  checkWholeWarp(warp, mask);
   std::array<Tile, 4> tiles;
   for (size_t index = 0; index < instruction.immediate; ++index) {
     const Tile &tile = tileIn(warp, instruction.operands[index]);
@@ -175,9 +172,9 @@ static void decodeMoveMatrix(Decoder &decoder) {
   decoder.emitConvergeAll();
   decoder.emit(
       [](Warp &warp, const Instruction &instruction, Mask mask) {
-        if (isWholeWarp(warp, mask))
-          tileIn(warp, instruction.operands[0]) =
-              transposeTile(tileIn(warp, instruction.operands[1]));
+        checkWholeWarp(warp, mask);
+        tileIn(warp, instruction.operands[0]) =
+            transposeTile(tileIn(warp, instruction.operands[1]));
       },
       operands);
 }

@@ -216,13 +216,11 @@ inline void accumulate(Warp &warp, Accumulator accumulator,
     std::memcpy(&warp.row(results[index]), &sums[index], sizeof(Row));
 }
 
-/// Whether all 32 lanes are here. If some have given up by `exit`, the result
-/// no longer matters; if they are missing for another reason, that is a fault.
-inline bool isWholeWarp(Warp &warp, Mask mask) {
-  if ((mask | warp.exited) != kAllLanes)
+/// Unlike a barrier, a matrix instruction excuses no lane that has exited.
+inline void checkWholeWarp(Warp &warp, Mask mask) {
+  if (mask != kAllLanes)
     warp.fault(CUDA_ERROR_ILLEGAL_INSTRUCTION, firstLane(mask),
                "this instruction needs all 32 threads of the warp");
-  return mask == kAllLanes;
 }
 
 } // namespace raddle::sim

@@ -115,6 +115,20 @@ static void readPanels(Warp &warp, uint64_t descriptor, bool transposed,
   }
 }
 
+static void checkFence(Warp &warp, const Kernel::Wgmma &form) {
+  if (!warp.cluster.launch.settings.checks)
+    return;
+  if (!warp.wgmmaFences)
+    warp.fault(CUDA_ERROR_LAUNCH_FAILED, 0,
+               "no wgmma.fence comes before the warp's first wgmma");
+  for (const std::vector<Slot> *used : {&form.sums, &form.a})
+    for (const Slot slot : *used)
+      if (warp.fencesAtUse[slot] == warp.wgmmaFences)
+        warp.fault(CUDA_ERROR_LAUNCH_FAILED, 0,
+                   "one of its registers has been used since the last "
+                   "wgmma.fence");
+}
+
 /// Gives whether all the warps of the group have now come.
 static bool meetWarpgroup(Warp &warp, const Instruction &instruction) {
   Block &block = warp.block;
@@ -122,9 +136,6 @@ static bool meetWarpgroup(Warp &warp, const Instruction &instruction) {
   if (first + kWarpgroupWarps > block.warps.size())
     warp.fault(CUDA_ERROR_ILLEGAL_INSTRUCTION, 0,
                "the warpgroup has fewer than 128 threads");
-  if (!warp.wgmmaFenced && warp.cluster.launch.settings.checks)
-    warp.fault(CUDA_ERROR_LAUNCH_FAILED, 0,
-               "no wgmma.fence comes before the warp's first wgmma");
   warp.noteEffect();
   unsigned &arrived = block.atWgmma[first / kWarpgroupWarps];
   if (++arrived < kWarpgroupWarps) {
@@ -151,9 +162,11 @@ static bool meetWarpgroup(Warp &warp, const Instruction &instruction) {
 template <typename InputA, typename InputB>
 static void wgmma(Warp &warp, const Instruction &instruction, Mask mask) {
   constexpr unsigned kDepth = kSteps * kTileRowBytes / InputA::kBytes;
-  if (!isWholeWarp(warp, mask) || !meetWarpgroup(warp, instruction))
-    return;
   const Kernel::Wgmma &form = warp.kernel.wgmmas[instruction.immediate];
+  checkWholeWarp(warp, mask);
+  checkFence(warp, form);
+  if (!meetWarpgroup(warp, instruction))
+    return;
   const auto &operands = instruction.operands;
   auto memberAt = [&](size_t panel) -> Warp & {
     return warp.block
@@ -252,19 +265,23 @@ static void decodeWgmma(Decoder &decoder) {
 
 static void checkRegisters(Warp &warp, const Instruction &instruction,
                            Mask mask) {
-  for (const Slot slot : instruction.operands)
+  for (const Slot slot : instruction.operands) {
+    if (slot != kNoSlot)
+      warp.fencesAtUse[slot] = warp.wgmmaFences;
     if (warp.heldByWgmma[slot] > warp.ordering.doneUpTo(Engine::Wgmma) &&
         warp.cluster.launch.settings.checks)
       warp.fault(CUDA_ERROR_LAUNCH_FAILED, firstLane(mask),
                  "a register of a wgmma is used before the wgmma.wait_group "
                  "that ends it");
+  }
 }
 
 /// LLVM moves accumulators that are in flight, and ptxas removes those moves.
 /// So a move is no use; it passes the hold on.
 static void followMove(Warp &warp, const Instruction &instruction, Mask) {
-  warp.heldByWgmma[instruction.operands[0]] =
-      warp.heldByWgmma[instruction.operands[1]];
+  const Slot to = instruction.operands[0], from = instruction.operands[1];
+  warp.heldByWgmma[to] = warp.heldByWgmma[from];
+  warp.fencesAtUse[to] = warp.fencesAtUse[from];
 }
 
 void guardWgmmaRegisters(Kernel &kernel) {
@@ -305,15 +322,21 @@ void guardWgmmaRegisters(Kernel &kernel) {
 static void decodeFence(Decoder &decoder) {
   decoder.emitConvergeAll();
   decoder.emit(
-      [](Warp &warp, const Instruction &, Mask) { warp.wgmmaFenced = true; });
+      [](Warp &warp, const Instruction &, Mask) { ++warp.wgmmaFences; });
 }
 
 /// The warps of a block share the registers that it started with. One that
 /// wants more than are free waits for them.
+template <bool Increases>
 static void setRegisterCount(Warp &warp, const Instruction &instruction,
                              Mask mask) {
   const int taken =
       static_cast<int>(instruction.immediate) - warp.registerCount;
+  if (Increases ? taken < 0 : taken > 0)
+    warp.fault(CUDA_ERROR_ILLEGAL_INSTRUCTION, firstLane(mask),
+               "the thread has ", warp.registerCount, " registers, so ",
+               instruction.immediate, " is no ",
+               Increases ? "increase" : "decrease");
   if (taken > warp.block.freeRegisters) {
     warp.notePoll(firstLane(mask));
     return warp.jump(mask, warp.currentPc());
@@ -324,7 +347,7 @@ static void setRegisterCount(Warp &warp, const Instruction &instruction,
 }
 
 static void decodeSetmaxnreg(Decoder &decoder) {
-  decoder.takeOne({"inc", "dec"});
+  const bool increases = decoder.takeOne({"dec", "inc"});
   decoder.takeOne({"sync"});
   decoder.takeOne({"aligned"});
   decoder.takeType({Type::U32});
@@ -332,7 +355,8 @@ static void decodeSetmaxnreg(Decoder &decoder) {
   if (count < 24 || count > 256 || count % 8)
     decoder.fail("the count must be a multiple of 8 from 24 to 256");
   decoder.emitConvergeAll();
-  decoder.emit(setRegisterCount).immediate = count;
+  decoder.emit(increases ? setRegisterCount<true> : setRegisterCount<false>)
+      .immediate = count;
 }
 
 Rules wgmmaRules() {

@@ -69,6 +69,11 @@ Block &blockAt(Warp &warp, unsigned lane, uint32_t address) {
   if (!block.liveWarps)
     warp.fault(CUDA_ERROR_ILLEGAL_ADDRESS, lane, "block ", block.rank,
                " of the cluster has ended, and its shared memory with it");
+  if (&block != &warp.block && !warp.cluster.barrierPhase &&
+      warp.cluster.launch.settings.checks)
+    warp.fault(CUDA_ERROR_ILLEGAL_ADDRESS, lane, "block ", block.rank,
+               " of the cluster may not have started: barrier.cluster is "
+               "missing");
   return block;
 }
 

@@ -113,14 +113,19 @@ static void releaseIfComplete(Cluster &cluster) {
   }
 }
 
-void arriveAtCluster(Warp &warp) {
+void arriveAtCluster(Warp &warp, bool isRelaxed) {
   Cluster &cluster = warp.cluster;
   if (std::exchange(warp.arrivedAtCluster, true))
     warp.fault(CUDA_ERROR_LAUNCH_FAILED, firstLane(warp.live),
                "a second arrival at the cluster's barrier, with no wait");
   warp.clusterPhase = cluster.barrierPhase;
   ++cluster.barrier.arrived;
-  releaseInto(warp, cluster.barrier.released);
+  Clock &released = cluster.barrier.released;
+  released.resize(cluster.timeline.flags.size());
+  if (isRelaxed)
+    warp.ordering.releaseFenced(released);
+  else
+    warp.ordering.release(released);
   warp.noteEffect();
   releaseIfComplete(cluster);
 }

@@ -47,7 +47,7 @@ struct Arrival {
 };
 
 void arrive(Warp &warp, const Arrival &arrival);
-void arriveAtCluster(Warp &warp);
+void arriveAtCluster(Warp &warp, bool isRelaxed);
 void waitForCluster(Warp &warp);
 
 /// Ends threads, and releases the barriers that then have all they wait for.

@@ -39,6 +39,7 @@ struct Semantics {
   bool acquires : 1 = false;
   bool releases : 1 = false;
   bool beyondCluster : 1 = false; ///< The scope is .gpu or .sys.
+  bool nonCoherent : 1 = false;   ///< It takes memory to be constant.
 };
 
 struct Instruction {

@@ -156,6 +156,11 @@ public:
   bool isFenced(StampFields earlier) const;
 
   void release(Clock &into);
+  /// Releases only what came before the last fence.
+  void releaseFenced(Clock &into) const {
+    if (!fenced.empty())
+      join(into, fenced);
+  }
   void acquire(const Clock &from) { join(clock, from); }
   /// Orders the accesses of `lanes`, which may be all `live` ones.
   void syncLanes(Mask lanes, Mask live);

@@ -111,8 +111,18 @@ private:
       harmless[entry] = earlier & ~kLane;
     else
       checkClosely({earlier}, cell, entry, lane, offset);
+    if (entry == Cell::Write && earlier)
+      checkCoherence({earlier}, cell, entry, lane, offset);
     if (entry == Cell::Write && needsFence && !ordering.isFenced({earlier}))
       report("missing fence.proxy.async", {earlier}, cell, entry, lane, offset);
+  }
+
+  /// No barrier or flag makes the non-coherent cache see the write `earlier`.
+  void checkCoherence(StampFields earlier, Cell &cell, Cell::Entry entry,
+                      unsigned lane, uint64_t offset) {
+    if (access.semantics.nonCoherent)
+      report("ld.global.nc of what this kernel writes", earlier, cell, entry,
+             lane, offset);
   }
 
   void checkClosely(StampFields earlier, Cell &cell, Cell::Entry entry,
@@ -141,6 +151,8 @@ static bool isPlainWrite(const Access &access) {
 
 void RaceCheck::checkClosely(StampFields earlier, Cell &cell, Cell::Entry entry,
                              unsigned lane, uint64_t offset) {
+  if (earlier.isStrongWrite())
+    checkCoherence(earlier, cell, entry, lane, offset);
   if ((earlier.strong() && access.semantics.strong) ||
       ordering.follows(earlier, lane) ||
       (entry == Cell::Write && writesSameValue(earlier, lane, offset)))

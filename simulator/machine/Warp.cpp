@@ -69,11 +69,13 @@ void Warp::restart() {
   state = State::Ready;
   live = launched;
   exited = 0;
-  polling = spinning = arrivedAtCluster = wgmmaFenced = false;
-  lastBulkRead = 0;
+  polling = spinning = arrivedAtCluster = false;
+  lastBulkRead = wgmmaFences = 0;
   spins = 0;
-  if (!kernel.wgmmas.empty())
+  if (!kernel.wgmmas.empty()) {
     heldByWgmma.assign(kernel.rows, 0);
+    fencesAtUse.assign(kernel.rows, 0);
+  }
   registerCount =
       static_cast<int>(kernel.bounds.maxRegisters
                            ? alignUp(kernel.bounds.maxRegisters, 8)

@@ -149,10 +149,12 @@ public:
   // The state of single instructions.
   uint64_t clusterPhase = 0; ///< The phase that barrier.cluster.wait awaits.
   bool arrivedAtCluster = false;
-  bool wgmmaFenced = false;
+  uint32_t wgmmaFences = 0;
   Time lastBulkRead = 0;
   /// For each row, the time of the last wgmma that used it.
   std::vector<Time> heldByWgmma;
+  /// For each row, `wgmmaFences` when another instruction last used it.
+  std::vector<uint32_t> fencesAtUse;
   int registerCount = 0; ///< For each thread, as setmaxnreg sees it.
 
 private:

@@ -9,6 +9,7 @@
 //
 //===----------------------------------------------------------------------===//
 
+#include "simulator/Support.h"
 #include "simulator/ptx/Lexer.h"
 #include "simulator/ptx/Syntax.h"
 
@@ -136,7 +137,11 @@ static bool parseWhole(std::string_view text, T &value, Base... base) {
 
 Syntax Parser::parseModule() {
   tokens.expect(".version");
-  tokens.take(Token::Number, "a version");
+  const std::string_view version = tokens.take(Token::Number, "a version");
+  if (version.size() < 3 || version[version.size() - 2] != '.' ||
+      !parseWhole(concat(version.substr(0, version.size() - 2), version.back()),
+                  syntax.version))
+    tokens.fail("'", version, "' is no version");
   tokens.expect(".target");
   syntax.target = tokens.take(Token::Word, "a target");
   while (tokens.accept(","))

@@ -122,6 +122,7 @@ struct Function {
 };
 
 struct Syntax {
+  unsigned version = 0; ///< In tenths.
   std::string target;
   std::vector<Variable> variables;
   std::map<std::string, Function> functions; ///< Those that have a body.

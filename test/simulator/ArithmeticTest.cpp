@@ -160,3 +160,15 @@ TEST(Arithmetic, Atomics) {
        0x3c000005},
   });
 }
+
+TEST(Arithmetic, AnAtomicSumFlushesSubnormalsInGlobalMemoryOnly) {
+  EXPECT_EQ(wordsOf("red.global.add.f32 [mine], 0f00000005;", {.threads = 1}),
+            Words{0});
+  EXPECT_EQ(wordsOf(R"(
+    st.shared.u32 [slot], 0;
+    red.shared.add.f32 [slot], 0f00000005;
+    ld.shared.u32 %r0, [slot];
+    st.global.u32 [mine], %r0;)",
+                    {.threads = 1}),
+            Words{5});
+}

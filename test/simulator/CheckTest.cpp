@@ -75,6 +75,37 @@ TEST(Check, ThreadsThatExitAreExcusedFromBarriersAndShuffles) {
             Words(5, 3));
 }
 
+TEST(Check, ThreadsThatExitAreNotExcusedFromMatrixInstructions) {
+  EXPECT_TRUE(reports(run(R"(
+    setp.eq.u32 %p0, thread, 31;
+    @%p0 exit;
+    ldmatrix.sync.aligned.m8n8.x1.shared.b16 {%r0}, [base];)"),
+                      {"needs all 32 threads"}));
+}
+
+TEST(Check, ThreadsThatExitCastNoVote) {
+  EXPECT_EQ(wordsOf(R"(
+    setp.lt.u32 %p0, thread, 2;
+    @!%p0 exit;
+    bar.red.popc.u32 %r0, 0, %p0;
+    vote.sync.ballot.b32 %r1, %p0, -1;
+    mad.lo.u32 %r0, %r0, 16, %r1;
+    st.global.u32 [mine], %r0;)",
+                    {.threads = 64, .words = Words(2)}),
+            Words(2, 0x23));
+}
+
+TEST(Check, ANonCoherentLoadOfWhatTheKernelWrites) {
+  for (const std::string write :
+       {"st.global.u32 [mine], 1;", "red.global.add.u32 [mine], 1;"}) {
+    const std::string body =
+        write + "bar.sync 0; ld.global.nc.u32 %r0, [mine];";
+    wordsOf(replaced(body, ".nc", ""));
+    wordsOf(replaced(body, write, ""));
+    EXPECT_TRUE(reports(run(body), {"of what this kernel writes"}));
+  }
+}
+
 TEST(Check, BarriersThatWaitForEachOther) {
   EXPECT_TRUE(
       reports(run("shr.u32 %r0, thread, 5; bar.sync %r0, 64;", {.threads = 64}),

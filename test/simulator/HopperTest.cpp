@@ -243,6 +243,26 @@ TEST(Wgmma, NeedsItsFencesAndItsWait) {
   EXPECT_TRUE(reports(run(kProducts, {.threads = 96}), {"128 threads"}));
 }
 
+TEST(Wgmma, NeedsAFenceAfterEachUseOfItsRegisters) {
+  const std::string fence = "wgmma.fence.sync.aligned ;";
+  const std::string again = fence + R"(
+    wgmma.mma_async.sync.aligned.m64n8k16.f32.f16.f16
+        {%r4, %r5, %r6, %r7}, {%r1, %r1, %r1, %r1}, %d1, 1, 1, 1, 0;
+    wgmma.commit_group.sync.aligned;)" +
+                            kWaitForProducts;
+  for (const char *use : {"add.f32 %r5, %r5, %r5;", "not.b32 %r1, %r1;"})
+    expectNeeds((kProducts + use).append(again), fence,
+                "since the last wgmma.fence", {.threads = 128});
+}
+
+TEST(Wgmma, RegistersChangeInTheDirectionThatIsNamed) {
+  const Options options{.threads = 128, .directives = ".maxnreg 168"};
+  EXPECT_TRUE(reports(run("setmaxnreg.inc.sync.aligned.u32 160;", options),
+                      {"160 is no increase"}));
+  EXPECT_TRUE(reports(run("setmaxnreg.dec.sync.aligned.u32 176;", options),
+                      {"176 is no decrease"}));
+}
+
 TEST(Wgmma, AWarpgroupGetsOnlyTheRegistersThatAnotherGivesUp) {
   const std::string body = R"(
     setp.lt.u32 %p0, thread, 128;
@@ -267,8 +287,14 @@ TEST(Cluster, BlocksReadEachOthersSharedMemory) {
   const Options options{.blocks = 8, .cluster = 4};
   EXPECT_EQ(wordsOf(body, options),
             tabulate(256, [](uint32_t index) { return index / 32 ^ 3; }));
-  expectNeeds(body, kClusterSync, "race", options);
+  expectNeeds(body, kClusterSync, "may not have started", options);
   expectNeeds(body, stay, "has ended", options);
+
+  // A relaxed arrival releases only what a fence has.
+  const std::string fence = "fence.acq_rel.cluster;";
+  expectNeeds(replaced(body, "barrier.cluster.arrive.aligned",
+                       fence + "barrier.cluster.arrive.relaxed.aligned"),
+              fence, "race", options);
 }
 
 TEST(Cluster, AMulticastReachesEachBlockAndItsMbarrier) {
