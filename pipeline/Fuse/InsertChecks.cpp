@@ -10,6 +10,7 @@
 #include "mlir/Dialect/ControlFlow/IR/ControlFlowOps.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
+#include "pipeline/Analysis/Facts.h"
 #include "pipeline/Analysis/InPlace.h"
 #include "pipeline/Fuse/Extents.h"
 #include "pipeline/Fuse/Passes.h"
@@ -42,6 +43,7 @@ private:
   template <typename OpTy>
   void checkInsertion(OpTy op);
   void checkExtents(Value tensor);
+  void checkProducts(Value split, ArrayRef<ReassociationIndices> groups);
   void bypassIfWhole(tensor::InsertSliceOp insertion);
 
   Shape getExtents(Value shaped);
@@ -213,6 +215,47 @@ void Checker::checkExtents(Value tensor) {
   }
 }
 
+/// Returns true if `extent` depends on a number that the caller chooses freely,
+/// unlike the extents of arguments, which have been checked.
+static bool isFromCaller(const LinearForm &extent) {
+  return llvm::any_of(extent.getTerms(), [](LinearForm::Term term) {
+    Value value = term.atom;
+    while (isa_and_present<CastOpInterface>(value.getDefiningOp()))
+      value = value.getDefiningOp()->getOperand(0);
+    if (auto read = value.getDefiningOp<tensor::ExtractOp>())
+      value = read.getTensor();
+    return isa<BlockArgument>(value) &&
+           isa<func::FuncOp>(value.getParentBlock()->getParentOp());
+  });
+}
+
+/// A tensor that is never stored escapes the runtime's check of its size, and a
+/// product of its extents that wrapped could pass for a good one.
+void Checker::checkProducts(Value split,
+                            ArrayRef<ReassociationIndices> groups) {
+  Shape shape = extents.get(split);
+  FloatType f64 = builder.getF64Type();
+  auto toFloat = [&](const LinearForm &extent) -> Value {
+    Value word = builder.createOrFold<arith::IndexCastOp>(
+        loc, builder.getI64Type(),
+        extent.materialize(builder, loc, builder.getIndexType()));
+    return builder.createOrFold<arith::SIToFPOp>(loc, f64, word);
+  };
+  for (const ReassociationIndices &group : groups) {
+    auto factors = ArrayRef(shape).slice(group[0], group.size());
+    if (llvm::count(factors, 1) + 1 >= std::ssize(factors) ||
+        llvm::none_of(factors, isFromCaller))
+      continue;
+    Value product = toFloat(factors.front());
+    for (const LinearForm &factor : factors.drop_front())
+      product = arith::MulFOp::create(builder, loc, product, toFloat(factor));
+    Value fits = arith::CmpFOp::create(builder, loc, arith::CmpFPredicate::ULE,
+                                       product, toFloat(kMaxExtent));
+    cf::AssertOp::create(builder, loc, fits,
+                         "a tensor has an impossible shape");
+  }
+}
+
 void Checker::check(Operation *op) {
   TypeSwitch<Operation *>(op)
       .Case([&](linalg::GenericOp generic) { checkGeneric(generic); })
@@ -242,8 +285,12 @@ void Checker::check(Operation *op) {
                            "the operands' shapes do not agree");
         checkExtents(concat);
       })
+      .Case([&](tensor::CollapseShapeOp collapse) {
+        checkProducts(collapse.getSrc(), collapse.getReassociationIndices());
+      })
       .Case([&](tensor::ExpandShapeOp expand) {
         checkExtents(expand);
+        checkProducts(expand, expand.getReassociationIndices());
         Shape shape = extents.get(expand);
         for (auto [group, extent] : llvm::zip(expand.getReassociationIndices(),
                                               extents.get(expand.getSrc())))
