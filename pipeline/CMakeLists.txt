@@ -1,4 +1,5 @@
 add_subdirectory(Analysis)
+add_subdirectory(Limits)
 add_subdirectory(Simplify)
 add_subdirectory(External)
 add_subdirectory(Input)

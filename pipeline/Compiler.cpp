@@ -3,6 +3,9 @@
 #include "pipeline/Compiler.h"
 
 #include "dialects/GpuTarget.h"
+#include "pipeline/Limits/Limits.h"
+#include "pipeline/Limits/OwnedModule.h"
+#include "pipeline/Limits/Stack.h"
 
 using namespace mlir;
 using namespace raddle;
@@ -24,17 +27,20 @@ llvm::Expected<SmallVector<std::string>> raddle::splitArchs(StringRef list) {
   return names;
 }
 
-FailureOr<Artifact> raddle::compile(ModuleOp module,
-                                    const CompileOptions &options) {
+static FailureOr<Artifact> compileOnThisThread(ModuleOp module,
+                                               const CompileOptions &options) {
   MLIRContext *context = module.getContext();
   llvm::Expected<SmallVector<std::string>> archs = splitArchs(options.arch);
   if (!archs)
     return emitError(UnknownLoc::get(context), toString(archs.takeError()));
+  // Before the copy, which recurses too.
+  if (failed(limits::checkRegions(module)))
+    return failure();
   DialectRegistry registry;
   registerDialects(registry);
   context->appendDialectRegistry(registry);
 
-  SmallVector<OwningOpRef<ModuleOp>> copies;
+  SmallVector<OwnedModule> copies;
   SmallVector<ModuleOp> lowered;
   CompileOptions single = options;
   for (const std::string &arch : *archs) {
@@ -44,4 +50,10 @@ FailureOr<Artifact> raddle::compile(ModuleOp module,
       return failure();
   }
   return emitArtifact(lowered, options);
+}
+
+FailureOr<Artifact> raddle::compile(ModuleOp module,
+                                    const CompileOptions &options) {
+  return runWithDeepStack(module.getContext(),
+                          [&] { return compileOnThisThread(module, options); });
 }

@@ -3,6 +3,7 @@
 #ifndef RADDLE_PIPELINE_OPTIONS_H
 #define RADDLE_PIPELINE_OPTIONS_H
 
+#include <atomic>
 #include <cstdint>
 #include <filesystem>
 #include <string>
@@ -10,6 +11,9 @@
 namespace raddle {
 
 struct Tuning;
+
+/// Enough stack for any program within the limits of docs/input.md.
+inline constexpr unsigned kStackBytes = 1U << 30;
 
 /// Options.def describes each field.
 struct CompileOptions {
@@ -19,6 +23,10 @@ struct CompileOptions {
 
   /// For a tuner: the choices to try, in place of those in `tuning`.
   const Tuning *trial = nullptr;
+
+  /// Another thread may set this. The compilation then fails, once the stage
+  /// that is under way has ended.
+  const std::atomic<bool> *stop = nullptr;
 };
 
 } // namespace raddle

@@ -13,6 +13,8 @@
 #include "pipeline/External/Passes.h"
 #include "pipeline/Fuse/Passes.h"
 #include "pipeline/Input/Passes.h"
+#include "pipeline/Limits/Limits.h"
+#include "pipeline/Limits/Stack.h"
 #include "pipeline/Map/Passes.h"
 #include "pipeline/Schedule/Passes.h"
 #include "pipeline/Simplify/Passes.h"
@@ -171,21 +173,49 @@ void raddle::registerPasses() {
                 "Lower kernels and host code to LLVM");
 }
 
-LogicalResult raddle::runStages(ModuleOp module, Stage last,
-                                const CompileOptions &options) {
+namespace {
+struct StopIfAskedPass : PassWrapper<StopIfAskedPass, OperationPass<>> {
+  MLIR_DEFINE_EXPLICIT_INTERNAL_INLINE_TYPE_ID(StopIfAskedPass)
+
+  explicit StopIfAskedPass(const std::atomic<bool> &stop) : stop(stop) {}
+
+  void runOnOperation() override {
+    markAllAnalysesPreserved();
+    if (!stop)
+      return;
+    emitError(UnknownLoc::get(&getContext()), "the compilation was stopped");
+    signalPassFailure();
+  }
+
+  const std::atomic<bool> &stop;
+};
+} // namespace
+
+static LogicalResult runOnThisThread(ModuleOp module, Stage last,
+                                     const CompileOptions &options) {
   MLIRContext *context = module.getContext();
   context->loadDialect<RaddleDialect>();
   module->setAttr(kTargetAttrName, StringAttr::get(context, options.arch));
   if (options.tf32)
     module->setAttr(kTf32AttrName, UnitAttr::get(context));
 
-  if (failed(verify(module)))
+  if (failed(limits::checkNesting(module)) || failed(verify(module)))
     return failure();
 
   // Verifying after each pass would take as long as the passes.
   PassManager pm(context);
   pm.enableVerifier(false);
-  for (int stage = 0; stage <= static_cast<int>(last); ++stage)
+  for (int stage = 0; stage <= static_cast<int>(last); ++stage) {
     addStage(pm, static_cast<Stage>(stage), options);
+    if (options.stop)
+      pm.addPass(std::make_unique<StopIfAskedPass>(*options.stop));
+  }
   return success(succeeded(pm.run(module)) && succeeded(verify(module)));
+}
+
+LogicalResult raddle::runStages(ModuleOp module, Stage last,
+                                const CompileOptions &options) {
+  return runWithDeepStack(module.getContext(), [&] {
+    return runOnThisThread(module, last, options);
+  });
 }

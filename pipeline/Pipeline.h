@@ -10,9 +10,6 @@
 
 namespace raddle {
 
-/// The stack that a thread needs to parse and compile deeply nested programs.
-inline constexpr unsigned kStackBytes = 1U << 30;
-
 enum class Stage {
   Input,
   Structurize,

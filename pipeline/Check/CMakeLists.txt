@@ -8,4 +8,4 @@ raddle_add_library(RaddleCheck
   MemorySpaces.cpp
   CheckForalls.cpp
   Structure.cpp
-  LINK RaddleAnalysis RaddleDialect)
+  LINK RaddleAnalysis RaddleDialect RaddleLimits)

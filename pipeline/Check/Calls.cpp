@@ -3,14 +3,12 @@
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "pipeline/Check/Rules.h"
 #include "pipeline/External/External.h"
+#include "pipeline/Limits/Limits.h"
 #include "llvm/Support/FormatVariadic.h"
 
 using namespace mlir;
 using namespace raddle;
 using llvm::formatv;
-
-/// A few functions that each call the next twice would fill any memory.
-static constexpr uint64_t kMaxInlinedOps = 4'000'000;
 
 namespace {
 class CallChecker {
@@ -18,20 +16,16 @@ public:
   CallChecker(ModuleOp module, Report &report)
       : symbols(module), report(report) {}
 
-  /// Returns the number of ops that inlining all its calls adds to `function`.
-  uint64_t visit(func::FuncOp function);
+  void visit(func::FuncOp function);
 
 private:
-  uint64_t visit(func::CallOp call);
+  void visit(func::CallOp call);
   void reportRecursion(func::FuncOp callee);
 
   SymbolTable symbols;
   Report &report;
   SmallVector<func::CallOp> path;
-  DenseSet<func::FuncOp> active;
-  /// The size of each finished function, with its calls inlined.
-  DenseMap<func::FuncOp, uint64_t> sizes;
-  DenseMap<func::FuncOp, uint64_t> growths;
+  DenseSet<func::FuncOp> seen, active;
 };
 } // namespace
 
@@ -51,51 +45,42 @@ void CallChecker::reportRecursion(func::FuncOp callee) {
              "every call is inlined; write the recursion as a loop", causes);
 }
 
-uint64_t CallChecker::visit(func::CallOp call) {
+void CallChecker::visit(func::CallOp call) {
   auto callee = symbols.lookup<func::FuncOp>(call.getCallee());
   if (callee && callee->hasAttr(kExternalAttrName))
-    return 0;
-  if (!callee || callee.isExternal()) {
-    report.add(call.getLoc(),
-               formatv("call to @{0}, which has no body", call.getCallee()),
-               "every call is inlined; define the function in this file, or "
-               "mark it raddle.external");
-    return 0;
-  }
+    return;
+  if (!callee || callee.isExternal())
+    return report.add(
+        call.getLoc(),
+        formatv("call to @{0}, which has no body", call.getCallee()),
+        "every call is inlined; define the function in this file, or mark it "
+        "raddle.external");
   path.push_back(call);
   if (active.contains(callee))
     reportRecursion(callee);
   else
     visit(callee);
   path.pop_back();
-  return sizes.lookup(callee);
 }
 
-uint64_t CallChecker::visit(func::FuncOp function) {
-  if (growths.contains(function))
-    return growths.at(function);
+void CallChecker::visit(func::FuncOp function) {
+  if (!seen.insert(function).second)
+    return;
   active.insert(function);
-  uint64_t own = 0, growth = 0;
-  function.walk([&](Operation *op) {
-    ++own;
-    if (auto call = dyn_cast<func::CallOp>(op))
-      growth = llvm::SaturatingAdd(growth, visit(call));
-  });
+  function.walk([&](func::CallOp call) { visit(call); });
   active.erase(function);
-  sizes[function] = llvm::SaturatingAdd(own, growth);
-  return growths[function] = growth;
 }
 
 void raddle::checkCalls(ModuleOp module, Report &report) {
   // From the entry, so that the call which closes a cycle is the one at fault.
   CallChecker checker(module, report);
-  for (auto function : module.getOps<func::FuncOp>())
-    if (function.isPublic() && checker.visit(function) > kMaxInlinedOps)
-      report.add(function.getLoc(),
-                 formatv("inlining the calls of @{0} would add more than {1} "
-                         "ops",
-                         function.getSymName(), kMaxInlinedOps),
-                 "write repeated calls as a loop");
+  for (auto function : module.getOps<func::FuncOp>()) {
+    if (!function.isPublic())
+      continue;
+    if (failed(limits::checkInlined(function)))
+      return report.addEmitted();
+    checker.visit(function);
+  }
   for (auto function : module.getOps<func::FuncOp>())
     checker.visit(function);
 }

@@ -12,14 +12,12 @@
 #include "pipeline/Analysis/GraphOrder.h"
 #include "pipeline/Analysis/InPlace.h"
 #include "pipeline/Check/Rules.h"
+#include "pipeline/Limits/Limits.h"
 #include "llvm/Support/FormatVariadic.h"
 
 using namespace mlir;
 using namespace raddle;
 using llvm::formatv;
-
-/// The most axes that the artifact's description of an entry has room for.
-static constexpr int64_t kMaxRank = 16;
 
 static bool isInLanguage(Operation *op) {
   if (!op->isRegistered())
@@ -63,12 +61,19 @@ static bool isScalarType(Type type) {
   return isElementType(type);
 }
 
-/// Returns true if the bytes of the static extents can be counted in 63 bits.
+static uint64_t getBytes(Type element) {
+  return element.isIntOrFloat()
+             ? llvm::divideCeil(element.getIntOrFloatBitWidth(), 8)
+             : 8;
+}
+
+/// Takes an extent that is dynamic or 0 for 1: strides are computed even then.
 static bool isAddressable(ShapedType type) {
-  int64_t bytes = sizeof(int64_t);
-  return llvm::none_of(type.getShape(), [&](int64_t extent) {
-    return extent > 0 && llvm::MulOverflow(bytes, extent, bytes);
-  });
+  uint64_t bytes = getBytes(type.getElementType());
+  for (int64_t extent : type.getShape())
+    if (extent > 0)
+      bytes = llvm::SaturatingMultiply<uint64_t>(bytes, extent);
+  return bytes <= limits::kTensorBytes;
 }
 
 static void checkMemorySpace(Attribute space, Location loc, Report &report) {
@@ -97,8 +102,17 @@ static void checkType(Type type, Location loc, Report &report) {
     return refuse("has no rank",
                   "give the number of axes; their extents may stay unknown, as "
                   "in tensor<?x?xf32>");
+  if (shaped.getRank() > limits::kRank)
+    return report.add(
+        loc,
+        formatv("a tensor may have {0} axes, but this one has {1}",
+                limits::kRank, shaped.getRank()),
+        "merge some axes");
   if (!isAddressable(shaped))
-    refuse("has more elements than can be addressed", "use smaller extents");
+    refuse("has more elements than can be addressed",
+           formatv("a tensor may have 2^{0} bytes",
+                   llvm::Log2_64(limits::kTensorBytes))
+               .str());
   if (auto tensor = dyn_cast<RankedTensorType>(type);
       tensor && tensor.getEncoding())
     report.add(loc, "sparse tensors and other encodings are not supported",
@@ -148,11 +162,12 @@ static void checkSignature(func::FuncOp function, Report &report) {
     else if (isScalarType(type) && !isElementType(type))
       report.add(loc, formatv("the entry cannot take or return {0}", type),
                  "use i1, i8, i16, i32 or i64, and convert inside");
-    else if (tensor && tensor.getRank() > kMaxRank)
+    else if (tensor && tensor.getRank() > limits::kEntryRank &&
+             tensor.getRank() <= limits::kRank)
       report.add(loc,
                  formatv("the entry's tensors may have {0} axes, but this one "
                          "has {1}",
-                         kMaxRank, tensor.getRank()),
+                         limits::kEntryRank, tensor.getRank()),
                  "merge some axes, and use tensor.expand_shape inside");
   };
   for (BlockArgument argument : function.getArguments())
@@ -181,13 +196,21 @@ static void checkGraph(GraphOp graph, Report &report) {
 }
 
 static void checkConstant(Operation *op, Report &report) {
+  if (SparseElementsAttr sparse;
+      matchPattern(op, m_Constant(&sparse)) &&
+      sparse.getType().getNumElements() > limits::kSparseElements)
+    report.add(op->getLoc(),
+               formatv("a sparse constant may have {0} elements, zeros "
+                       "included, but this one has {1}",
+                       limits::kSparseElements,
+                       sparse.getType().getNumElements()),
+               "insert the values into a tensor of zeros");
   DenseResourceElementsAttr resource;
   if (!matchPattern(op, m_Constant(&resource)))
     return;
-  Type element = resource.getElementType();
   const AsmResourceBlob *blob = resource.getRawHandle().getBlob();
-  size_t bits = element.isIntOrFloat() ? element.getIntOrFloatBitWidth() : 64;
-  size_t bytes = resource.getNumElements() * llvm::divideCeil(bits, 8);
+  size_t bytes =
+      resource.getNumElements() * getBytes(resource.getElementType());
   if (!blob || blob->getData().size() != bytes)
     report.add(op->getLoc(),
                formatv("resource '{0}' does not hold the {1} bytes of this "

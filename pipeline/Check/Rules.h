@@ -21,6 +21,9 @@ public:
   void add(mlir::Location loc, const llvm::Twine &fault,
            const llvm::Twine &remedy, llvm::ArrayRef<Note> causes = {});
 
+  /// Counts a violation that has been emitted elsewhere.
+  void addEmitted() { emitted.insert(""); }
+
   bool empty() const { return emitted.empty(); }
 
 private:
@@ -31,7 +34,7 @@ private:
 /// no cycle.
 void checkLanguage(mlir::ModuleOp module, Report &report);
 
-/// Every call can be inlined, or is of an external function.
+/// Every call can be inlined within the limits, or is of an external function.
 void checkCalls(mlir::ModuleOp module, Report &report);
 
 /// External functions have signatures that C can serve, and run on the host.

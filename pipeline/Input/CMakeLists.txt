@@ -7,4 +7,5 @@ raddle_add_library(RaddleInput
   LowerTosa.cpp
   OrderGraphs.cpp
   Parse.cpp
-  LINK RaddleAnalysis RaddleCheck RaddleDialect)
+  Prescan.cpp
+  LINK RaddleAnalysis RaddleCheck RaddleDialect RaddleLimits)

@@ -3,38 +3,16 @@
 #include "pipeline/Input/Parse.h"
 
 #include "mlir/Bytecode/BytecodeReader.h"
+#include "mlir/IR/Verifier.h"
 #include "mlir/Parser/Parser.h"
 #include "pipeline/Input/LaterBytecode.h"
+#include "pipeline/Input/Prescan.h"
+#include "pipeline/Limits/Limits.h"
 #include "llvm/Support/ConvertUTF.h"
 #include "llvm/Support/MemoryBuffer.h"
 
 using namespace mlir;
-
-/// The parser, the printer and most passes recurse once for each level.
-static constexpr int kMaxNesting = 10'000;
-
-/// Returns the first bracket of `text` that is nested too deeply, or null.
-static const char *findExcessNesting(StringRef text) {
-  int depth = 0;
-  while (!text.empty()) {
-    if (text.consume_front("//")) {
-      text = text.substr(text.find_first_of("\r\n"));
-    } else if (text.consume_front("\"")) {
-      do
-        text = text.substr(text.find_first_of("\"\\\n"));
-      while (text.starts_with("\\") && !(text = text.substr(2)).empty());
-      text = text.substr(1);
-    } else if (!text.consume_front("->") && !text.consume_front("<=") &&
-               !text.consume_front(">=")) {
-      if (StringRef("([{<").contains(text.front()) && ++depth > kMaxNesting)
-        return text.data();
-      if (StringRef(")]}>").contains(text.front()) && depth > 0)
-        --depth;
-      text = text.drop_front();
-    }
-  }
-  return nullptr;
-}
+using namespace raddle;
 
 static InFlightDiagnostic refuse(MLIRContext &context, StringRef path) {
   return emitError(UnknownLoc::get(&context)) << "cannot read " << path << ": ";
@@ -52,9 +30,36 @@ alignToPage(std::unique_ptr<llvm::MemoryBuffer> buffer) {
   return copy;
 }
 
-OwningOpRef<ModuleOp> raddle::parseProgram(StringRef path,
-                                           llvm::SourceMgr &sources,
-                                           MLIRContext &context) {
+/// Unlike MLIR's own way to a module, this verifies nothing.
+static OwnedModule parseUnverified(llvm::SourceMgr &sources,
+                                   MLIRContext &context) {
+  context.allowUnregisteredDialects();
+  ParserConfig config(&context, /*verifyAfterParse=*/false);
+  acceptLaterBytecode(config);
+  ScopedDiagnosticHandler explain(&context, [&](Diagnostic &diagnostic) {
+    if (diagnostic.getSeverity() == DiagnosticSeverity::Error &&
+        isBytecode(*sources.getMemoryBuffer(sources.getMainFileID())))
+      diagnostic.attachNote() << "the bytecode is damaged, or MLIR 22 cannot "
+                                 "read it; try the program as text";
+    return failure();
+  });
+  Block block;
+  LocationAttr start;
+  if (failed(parseSourceFile(sources, &block, config, &start)))
+    return nullptr;
+  if (llvm::hasSingleElement(block) && isa<ModuleOp>(block.front())) {
+    auto module = cast<ModuleOp>(block.front());
+    module->remove();
+    return module;
+  }
+  auto module = ModuleOp::create(start);
+  module.getBody()->getOperations().splice(module.getBody()->end(),
+                                           block.getOperations());
+  return module;
+}
+
+OwnedModule raddle::parseProgram(StringRef path, llvm::SourceMgr &sources,
+                                 MLIRContext &context) {
   auto file = llvm::MemoryBuffer::getFile(path);
   if (!file) {
     refuse(context, path) << file.getError().message();
@@ -63,11 +68,11 @@ OwningOpRef<ModuleOp> raddle::parseProgram(StringRef path,
   return parseProgram(std::move(*file), sources, context);
 }
 
-OwningOpRef<ModuleOp>
-raddle::parseProgram(std::unique_ptr<llvm::MemoryBuffer> buffer,
-                     llvm::SourceMgr &sources, MLIRContext &context) {
+OwnedModule raddle::parseProgram(std::unique_ptr<llvm::MemoryBuffer> buffer,
+                                 llvm::SourceMgr &sources,
+                                 MLIRContext &context) {
   std::string path(buffer->getBufferIdentifier());
-  const char *tooDeep = nullptr;
+  std::optional<TextFault> fault;
   if (isBytecode(*buffer)) {
     buffer = alignToPage(std::move(buffer));
   } else {
@@ -81,20 +86,19 @@ raddle::parseProgram(std::unique_ptr<llvm::MemoryBuffer> buffer,
     }
     if (text.consume_front("\xEF\xBB\xBF"))
       buffer = llvm::MemoryBuffer::getMemBufferCopy(text, path);
-    tooDeep = findExcessNesting(buffer->getBuffer());
+    fault = prescan(buffer->getBuffer());
   }
   sources.AddNewSourceBuffer(std::move(buffer), SMLoc());
 
-  if (tooDeep) {
-    auto [line, column] =
-        sources.getLineAndColumn(SMLoc::getFromPointer(tooDeep));
-    emitError(FileLineColLoc::get(&context, path, line, column))
-        << "regions and brackets are nested more than " << kMaxNesting
-        << " deep";
+  if (fault) {
+    auto [line, column] = sources.getLineAndColumn(fault->place);
+    emitError(FileLineColLoc::get(&context, path, line, column),
+              fault->message);
     return nullptr;
   }
-  context.allowUnregisteredDialects();
-  ParserConfig config(&context);
-  acceptLaterBytecode(config);
-  return parseSourceFile<ModuleOp>(sources, config);
+  OwnedModule module = parseUnverified(sources, context);
+  if (!module || failed(limits::checkNesting(*module)) ||
+      failed(verify(*module)))
+    return nullptr;
+  return module;
 }

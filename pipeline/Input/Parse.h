@@ -3,23 +3,21 @@
 #ifndef RADDLE_PIPELINE_INPUT_PARSE_H
 #define RADDLE_PIPELINE_INPUT_PARSE_H
 
-#include "mlir/IR/BuiltinOps.h"
-#include "mlir/IR/OwningOpRef.h"
+#include "pipeline/Limits/OwnedModule.h"
 #include "llvm/Support/SourceMgr.h"
 
 namespace raddle {
 
 /// Parses and verifies the MLIR text or bytecode at `path`, which it adds to
 /// `sources`. Returns null after emitting a diagnostic. Ops of unknown dialects
-/// are let through, for the Input stage to report with everything else.
-mlir::OwningOpRef<mlir::ModuleOp> parseProgram(llvm::StringRef path,
-                                               llvm::SourceMgr &sources,
-                                               mlir::MLIRContext &context);
+/// are let through, for the Input stage to report with everything else. Needs
+/// kStackBytes of stack.
+OwnedModule parseProgram(llvm::StringRef path, llvm::SourceMgr &sources,
+                         mlir::MLIRContext &context);
 
 /// The same for a program in memory, which ends in a null byte.
-mlir::OwningOpRef<mlir::ModuleOp>
-parseProgram(std::unique_ptr<llvm::MemoryBuffer> buffer,
-             llvm::SourceMgr &sources, mlir::MLIRContext &context);
+OwnedModule parseProgram(std::unique_ptr<llvm::MemoryBuffer> buffer,
+                         llvm::SourceMgr &sources, mlir::MLIRContext &context);
 
 } // namespace raddle
 

@@ -43,8 +43,8 @@ public:
   };
 
   /// Also adds block arguments, so that a value is used only below the node
-  /// that defines it.
-  explicit ScopeTree(mlir::Region &region);
+  /// that defines it. Fails, with an error, if the loops nest too deeply.
+  mlir::LogicalResult build(mlir::Region &region);
 
   Node *getNode(mlir::Block *block) const { return nodeOf.at(block); }
   Node *getRoot() const { return order.front(); }
@@ -61,7 +61,7 @@ public:
   SlotKind getSlotKind(unsigned slot) const { return slotKinds[slot]; }
 
 private:
-  void findLoops(llvm::ArrayRef<Node *> members, Node *loop);
+  mlir::LogicalResult findLoops(llvm::ArrayRef<Node *> members, Node *loop);
   llvm::SmallVector<Node *> getSources(Node *node) const;
   void place(const llvm::DenseSet<Node *> &hoisted);
   llvm::DenseSet<Node *> findDeepNodes() const;
@@ -72,7 +72,8 @@ private:
   std::deque<Node> nodes;
   llvm::SmallVector<Node *> order;
   llvm::DenseMap<mlir::Block *, Node *> nodeOf;
-  Node *exit;
+  Node *exit = nullptr;
+  uint64_t loopsAroundBlocks = 0;
   llvm::DenseMap<mlir::Value, unsigned> slots;
   llvm::SmallVector<SlotKind> slotKinds;
   llvm::DenseMap<mlir::Value, mlir::Attribute> memorySpaces;

@@ -14,4 +14,4 @@ raddle_add_library(RaddleStructurize
   RotateLoops.cpp
   ScopeTree.cpp
   TidyBranches.cpp
-  LINK RaddleAnalysis RaddleDialect RaddleSimplify)
+  LINK RaddleAnalysis RaddleDialect RaddleLimits RaddleSimplify)

@@ -4,6 +4,7 @@
 // Guarantees: every region has one block. No branch, ub.unreachable,
 //             scf.execute_region, poison tensor or choice of a whole tensor by
 //             arith.select remains. No code but an assertion is duplicated.
+// Refuses:    loops that nest beyond the limits.
 // Method:     TidyBranches.cpp removes what is trivial, ScopeTree.cpp decides
 //             where each block goes, and EmitScopes.cpp writes the result:
 //
@@ -28,6 +29,7 @@
 #include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "mlir/Dialect/UB/IR/UBOps.h"
+#include "pipeline/Limits/Limits.h"
 #include "pipeline/Structurize/Branches.h"
 #include "pipeline/Structurize/Passes.h"
 
@@ -73,7 +75,10 @@ static LogicalResult lift(Region &region) {
   }
   if (branches) {
     tidyBranches(region);
-    emitScopes(region, ScopeTree(region));
+    ScopeTree tree;
+    if (failed(tree.build(region)))
+      return failure();
+    emitScopes(region, tree);
   }
   return success();
 }
@@ -100,12 +105,12 @@ namespace {
 struct LiftBranchesPass : raddle::impl::LiftBranchesPassBase<LiftBranchesPass> {
   void runOnOperation() override {
     IRRewriter rewriter(&getContext());
-    getOperation()->walk([&](Operation *op) {
+    WalkResult result = getOperation()->walk([&](Operation *op) {
       rewriter.setInsertionPoint(op);
       if (isa<func::FuncOp, scf::ExecuteRegionOp>(op)) {
         if (failed(lift(op->getRegion(0))))
-          signalPassFailure();
-        else if (auto wrapper = dyn_cast<scf::ExecuteRegionOp>(op))
+          return WalkResult::interrupt();
+        if (auto wrapper = dyn_cast<scf::ExecuteRegionOp>(op))
           inlineRegion(rewriter, wrapper);
       } else if (auto poison = dyn_cast<ub::PoisonOp>(op)) {
         if (isa<RankedTensorType>(poison.getType()))
@@ -116,7 +121,10 @@ struct LiftBranchesPass : raddle::impl::LiftBranchesPassBase<LiftBranchesPass> {
             select.getCondition().getType().isInteger(1))
           lowerSelect(rewriter, select);
       }
+      return WalkResult::advance();
     });
+    if (result.wasInterrupted() || failed(limits::checkRegions(getOperation())))
+      signalPassFailure();
   }
 };
 } // namespace

@@ -1,9 +1,8 @@
 //===- ScopeTree.cpp - Decide where each block goes -----------------------===//
 //
 // 1. Each strongly connected set of blocks is a loop, and the blocks by which
-// it
-//    is entered are its headers; an irreducible loop has several. Without the
-//    edges into those, its inner loops are found the same way (Steensgaard,
+//    it is entered are its headers; an irreducible loop has several. Without
+//    the edges into those, its inner loops are found the same way (Steensgaard,
 //    "Sequentializing Program Dependence Graphs for Irreducible Programs").
 // 2. With each inner loop as one node, a loop's body is acyclic. A node goes
 //    below the nearest common ancestor of the nodes that branch to it: as an
@@ -22,6 +21,7 @@
 #include "mlir/Interfaces/ControlFlowInterfaces.h"
 #include "mlir/Interfaces/DestinationStyleOpInterface.h"
 #include "mlir/Interfaces/LoopLikeInterface.h"
+#include "pipeline/Limits/Limits.h"
 #include "pipeline/Structurize/Branches.h"
 #include "llvm/ADT/SmallVectorExtras.h"
 
@@ -33,7 +33,7 @@ using Node = ScopeTree::Node;
 /// Nests shallower than this are kept, since they need no flags.
 static constexpr unsigned kDeepNest = 6;
 
-ScopeTree::ScopeTree(Region &region) {
+LogicalResult ScopeTree::build(Region &region) {
   SmallVector<Node *> members;
   for (Block &block : region) {
     Node *node = nodeOf[&block] = &nodes.emplace_back();
@@ -42,7 +42,8 @@ ScopeTree::ScopeTree(Region &region) {
     members.push_back(node);
   }
   exit = members.pop_back_val();
-  findLoops(members, nullptr);
+  if (failed(findLoops(members, nullptr)))
+    return failure();
   exit->id = order.size();
 
   place({});
@@ -52,6 +53,7 @@ ScopeTree::ScopeTree(Region &region) {
       node->parent->followers.push_back(node);
   passEscapingValues(region);
   assignSlots();
+  return success();
 }
 
 //===----------------------------------------------------------------------===//
@@ -89,7 +91,7 @@ unsigned ComponentFinder::visit(Node *node) {
   return lowest[node];
 }
 
-void ScopeTree::findLoops(ArrayRef<Node *> members, Node *loop) {
+LogicalResult ScopeTree::findLoops(ArrayRef<Node *> members, Node *loop) {
   auto getSuccessors = [&](Node *node) {
     SmallVector<Node *> successors;
     for (Block *block : node->block->getSuccessors())
@@ -105,6 +107,8 @@ void ScopeTree::findLoops(ArrayRef<Node *> members, Node *loop) {
   ComponentFinder finder{getSuccessors};
   for (Node *member : members)
     finder.visit(member);
+  // Each loop around this one would keep its own.
+  finder.lowest = DenseMap<Node *, unsigned>();
 
   for (ArrayRef<Node *> component : llvm::reverse(finder.components)) {
     Node *first = component.front();
@@ -113,6 +117,12 @@ void ScopeTree::findLoops(ArrayRef<Node *> members, Node *loop) {
       append(first);
       continue;
     }
+    loopsAroundBlocks += component.size();
+    if (loopsAroundBlocks > limits::kLoopsAroundBlocks)
+      return emitError(first->block->back().getLoc())
+             << "loops made of branches are nested too deeply: the loops "
+                "around each block add up to more than "
+             << limits::kLoopsAroundBlocks;
     Node *inner = &nodes.emplace_back();
     inner->loop = loop;
     inner->body = &nodes.emplace_back();
@@ -129,8 +139,10 @@ void ScopeTree::findLoops(ArrayRef<Node *> members, Node *loop) {
     }
     append(inner);
     append(inner->body);
-    findLoops(component, inner);
+    if (failed(findLoops(component, inner)))
+      return failure();
   }
+  return success();
 }
 
 //===----------------------------------------------------------------------===//

@@ -21,6 +21,7 @@
 #include "mlir/Target/LLVMIR/Dialect/LLVMIR/LLVMToLLVMIRTranslation.h"
 #include "mlir/Target/LLVMIR/Dialect/NVVM/NVVMToLLVMIRTranslation.h"
 #include "mlir/Target/LLVMIR/Export.h"
+#include "pipeline/Limits/Stack.h"
 #include "pipeline/Target/Backend.h"
 #include "pipeline/Target/Description.h"
 #include "pipeline/Target/Support.h"
@@ -56,11 +57,14 @@ private:
 
   /// Compiles the groups, and meanwhile the host code.
   LogicalResult compileAll(Variant &variant);
+  llvm::Error compileGroup(Unit &unit, KernelGroup &group) const;
+  bool isStopped() const { return stop && *stop; }
 
   ModuleOp module;
   MLIRContext *context;
   StringRef chip;
   Toolkit toolkit;
+  const std::atomic<bool> *stop;
   SmallVector<LLVM::LLVMFuncOp> kernels;
   /// What kernels refer to: libdevice's functions and the shared memory.
   SmallVector<Operation *> declarations;
@@ -77,7 +81,8 @@ static FailureOr<T> check(MLIRContext *context, llvm::Expected<T> result) {
 
 Emitter::Emitter(ModuleOp module, const CompileOptions &options)
     : module(module), context(module.getContext()),
-      chip(GpuTarget::of(module).chip), toolkit(findToolkit(options)) {
+      chip(GpuTarget::of(module).chip), toolkit(findToolkit(options)),
+      stop(options.stop) {
   assert(module->hasAttr(kEntryAttrName) && "raddle-target has not run");
   DialectRegistry registry;
   registerBuiltinDialectTranslation(registry);
@@ -161,11 +166,18 @@ static SmallVector<KernelGroup> formGroups(ArrayRef<LLVM::LLVMFuncOp> kernels) {
   return groups;
 }
 
-static llvm::Error compileGroup(Unit &unit, StringRef chip,
-                                const Toolkit &toolkit, KernelGroup &group) {
+llvm::Error Emitter::compileGroup(Unit &unit, KernelGroup &group) const {
   if (llvm::Error error = compileToPtx(unit, chip, toolkit).moveInto(group.ptx))
     return error;
-  return assemble(group.ptx, chip, toolkit).moveInto(group.cubin);
+  return assemble(group.ptx, chip, toolkit, stop).moveInto(group.cubin);
+}
+
+/// LLVM recurses along chains of instructions and nests of loops.
+static size_t getStackBytes(const Unit &unit) {
+  constexpr size_t kBaseBytes = 4 << 20, kBytesPerInstruction = 1 << 10;
+  return std::min<size_t>(kBaseBytes + kBytesPerInstruction *
+                                           unit.code->getInstructionCount(),
+                          kStackBytes);
 }
 
 /// Lets `host` be linked with the code for other architectures.
@@ -187,8 +199,11 @@ LogicalResult Emitter::compileAll(Variant &variant) {
       return failure();
     pool.async([&, index, owned = unit.release()] {
       std::unique_ptr<Unit> unit(owned);
-      errors[index] =
-          llvm::toString(compileGroup(*unit, chip, toolkit, groups[index]));
+      if (isStopped())
+        return;
+      errors[index] += llvm::toString(runWithStack(getStackBytes(*unit), [&] {
+        errors[index] = llvm::toString(compileGroup(*unit, groups[index]));
+      }));
     });
   }
   std::unique_ptr<Unit> host = translateHost();
@@ -198,6 +213,8 @@ LogicalResult Emitter::compileAll(Variant &variant) {
   FailureOr<std::string> object = check(context, compileForHost(*host->code));
   pool.wait();
 
+  if (isStopped())
+    return emitError(UnknownLoc::get(context), "the compilation was stopped");
   // One error is enough: a missing tool fails every group alike.
   for (StringRef error : errors)
     if (!error.empty())
@@ -267,16 +284,18 @@ static FailureOr<std::string> pack(MLIRContext *context,
 
 FailureOr<std::string> raddle::emitLlvm(ModuleOp module,
                                         const CompileOptions &options) {
-  return Emitter(module, options).emitLlvm();
+  return runWithDeepStack(module.getContext(),
+                          [&] { return Emitter(module, options).emitLlvm(); });
 }
 
 FailureOr<std::string> raddle::emitPtx(ModuleOp module,
                                        const CompileOptions &options) {
-  return Emitter(module, options).emitPtx();
+  return runWithDeepStack(module.getContext(),
+                          [&] { return Emitter(module, options).emitPtx(); });
 }
 
-FailureOr<Artifact> raddle::emitArtifact(ArrayRef<ModuleOp> modules,
-                                         const CompileOptions &options) {
+static FailureOr<Artifact> emitOnThisThread(ArrayRef<ModuleOp> modules,
+                                            const CompileOptions &options) {
   SmallVector<Variant, 2> variants;
   Artifact artifact;
   for (ModuleOp module : modules) {
@@ -293,4 +312,10 @@ FailureOr<Artifact> raddle::emitArtifact(ArrayRef<ModuleOp> modules,
     return failure();
   artifact.bytes = std::move(*file);
   return artifact;
+}
+
+FailureOr<Artifact> raddle::emitArtifact(ArrayRef<ModuleOp> modules,
+                                         const CompileOptions &options) {
+  return runWithDeepStack(modules.front()->getContext(),
+                          [&] { return emitOnThisThread(modules, options); });
 }

@@ -11,6 +11,7 @@
 #include "llvm/Support/TargetSelect.h"
 
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 using namespace llvm;
@@ -66,7 +67,11 @@ Expected<std::string> raddle::target::emitCode(Module &module,
 Error TemporaryFile::create(StringRef contents) {
   descriptor = memfd_create("raddle", MFD_CLOEXEC);
   std::error_code error = errnoAsErrorCode();
-  if (descriptor >= 0) {
+  rlimit limit;
+  // Past that limit, a write would end the process by a signal.
+  if (!getrlimit(RLIMIT_FSIZE, &limit) && contents.size() > limit.rlim_cur) {
+    error = std::make_error_code(std::errc::file_too_large);
+  } else if (descriptor >= 0) {
     path = formatv("/proc/{0}/fd/{1}", getpid(), descriptor);
     raw_fd_ostream os(descriptor, /*shouldClose=*/false, /*unbuffered=*/true);
     os << contents;

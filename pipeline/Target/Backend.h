@@ -48,7 +48,8 @@ struct Cubin {
 };
 
 llvm::Expected<Cubin> assemble(llvm::StringRef ptx, llvm::StringRef chip,
-                               const Toolkit &toolkit);
+                               const Toolkit &toolkit,
+                               const std::atomic<bool> *stop);
 
 //===----------------------------------------------------------------------===//
 // Host

@@ -22,8 +22,9 @@ raddle_add_library(RaddleTarget
   LowerControlFlow.cpp
   MergeKernels.cpp
   NumberChecks.cpp
+  Process.cpp
   Support.cpp
-  LINK RaddleAnalysis RaddleDialect)
+  LINK RaddleAnalysis RaddleDialect RaddleLimits)
 target_link_libraries(RaddleTarget
   PRIVATE ${RADDLE_LLD_ELF} ${RADDLE_LLD_COMMON} ZLIB::ZLIB ${RADDLE_ZSTD})
 target_link_options(RaddleTarget PRIVATE LINKER:--exclude-libs,ALL)

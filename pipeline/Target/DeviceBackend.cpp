@@ -2,6 +2,7 @@
 
 #include "pipeline/Target/Backend.h"
 
+#include "pipeline/Target/Process.h"
 #include "llvm/Analysis/ValueTracking.h"
 #include "llvm/CodeGen/AtomicExpand.h"
 #include "llvm/CodeGen/LibcallLoweringInfo.h"
@@ -17,7 +18,6 @@
 #include "llvm/Support/CommandLine.h"
 #include "llvm/Support/FormatVariadic.h"
 #include "llvm/Support/Process.h"
-#include "llvm/Support/Program.h"
 #include "llvm/Support/SaveAndRestore.h"
 #include "llvm/Support/SourceMgr.h"
 #include "llvm/Transforms/Vectorize/LoadStoreVectorizer.h"
@@ -281,39 +281,31 @@ static StringMap<KernelReport> parseReport(StringRef log) {
 }
 
 Expected<Cubin> target::assemble(StringRef ptx, StringRef chip,
-                                 const Toolkit &toolkit) {
-  TemporaryFile input, output, log;
+                                 const Toolkit &toolkit,
+                                 const std::atomic<bool> *stop) {
+  TemporaryFile input, output;
   if (Error error = input.create(ptx))
     return error;
   if (Error error = output.create())
     return error;
-  if (Error error = log.create())
-    return error;
 
   const std::string &ptxas = toolkit.ptxas;
-  std::string cause;
-  bool notStarted = false;
-  int status = sys::ExecuteAndWait(
-      ptxas,
-      {ptxas, "--gpu-name", chip, "--verbose", "--generate-line-info",
-       "--output-file", output.path, input.path},
-      std::nullopt, {StringRef(), StringRef(log.path), StringRef(log.path)},
-      /*SecondsToWait=*/0, /*MemoryLimit=*/0, &cause, &notStarted);
-  if (notStarted)
+  Expected<ProcessResult> run =
+      runProcess({ptxas.c_str(), "--gpu-name", chip.str().c_str(), "--verbose",
+                  "--generate-line-info", "--output-file", output.path.c_str(),
+                  input.path.c_str()},
+                 stop);
+  if (!run)
     return createStringError(
-        "cannot run " + ptxas + ": " + cause +
+        "cannot run " + ptxas + ": " + toString(run.takeError()) +
         "; set RADDLE_PTXAS to the ptxas of a CUDA toolkit");
-
-  Expected<std::string> text = log.read();
-  if (!text)
-    return text.takeError();
-  if (status)
-    return createStringError(
-        ptxas + " failed: " + StringRef(cause + "\n" + *text).trim());
+  if (!run->failure.empty())
+    return createStringError(ptxas + " failed " +
+                             StringRef(run->failure + "\n" + run->log).trim());
   Expected<std::string> bytes = output.read();
   if (!bytes)
     return bytes.takeError();
   if (bytes->empty())
     return createStringError(ptxas + " wrote no cubin");
-  return Cubin{std::move(*bytes), parseReport(*text)};
+  return Cubin{std::move(*bytes), parseReport(run->log)};
 }

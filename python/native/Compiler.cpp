@@ -8,6 +8,8 @@
 #include <nanobind/stl/string.h>
 
 #include <algorithm>
+#include <future>
+#include <unistd.h>
 
 using namespace raddle;
 using namespace raddle::python;
@@ -59,12 +61,36 @@ static nb::bytes toBytes(const std::string &text) {
   return nb::bytes(text.data(), text.size());
 }
 
+/// Returns what `work` does, and lets other threads run meanwhile. If a
+/// signal's handler raises, as that of Ctrl-C does, stops the work and raises
+/// the same.
+template <typename Work>
+static library::Reply runInterruptibly(CompileOptions &options, Work work) {
+  // Only the main thread runs handlers.
+  if (gettid() != getpid())
+    return withoutGil(work);
+  std::atomic<bool> stop = false;
+  options.stop = &stop;
+  std::future<library::Reply> reply = std::async(std::launch::async, work);
+  auto waitBriefly = [&] {
+    return reply.wait_for(std::chrono::milliseconds(50));
+  };
+  while (withoutGil(waitBriefly) != std::future_status::ready) {
+    if (PyErr_CheckSignals()) {
+      stop = true;
+      withoutGil([&] { reply.wait(); });
+      nb::raise_python_error();
+    }
+  }
+  return reply.get();
+}
+
 static nb::tuple compile(const nb::bytes &contents, const nb::bytes &name,
                          const nb::dict &given) {
   library::Source source = toSource(contents, name);
   CompileOptions options = fromDict(given);
-  library::Reply reply =
-      withoutGil([&] { return library::compile(source, options); });
+  library::Reply reply = runInterruptibly(
+      options, [&] { return library::compile(source, options); });
   return nb::make_tuple(reply.output ? nb::cast(Artifact::open(*reply.output))
                                      : nb::none(),
                         toBytes(reply.diagnostics));
@@ -74,8 +100,8 @@ static nb::tuple explain(const nb::bytes &contents, const nb::bytes &name,
                          const nb::dict &given, library::Format format) {
   library::Source source = toSource(contents, name);
   CompileOptions options = fromDict(given);
-  library::Reply reply =
-      withoutGil([&] { return library::explain(source, options, format); });
+  library::Reply reply = runInterruptibly(
+      options, [&] { return library::explain(source, options, format); });
   return nb::make_tuple(reply.output ? nb::object(toBytes(*reply.output))
                                      : nb::none(),
                         toBytes(reply.diagnostics));

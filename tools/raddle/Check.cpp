@@ -17,13 +17,13 @@ private:
   bool takesSeveralArchs() const override { return true; }
 
   LogicalResult execute(Session &session) override {
-    OwningOpRef<ModuleOp> module = session.parse(path);
+    OwnedModule module = session.parse(path);
     if (!module)
       return failure();
     CompileOptions options = getCompileOptions();
     for (const std::string &name : cantFail(splitArchs(options.arch))) {
       options.arch = name;
-      OwningOpRef<ModuleOp> copy = module->clone();
+      OwnedModule copy = module->clone();
       if (failed(runStages(*copy, Stage::Check, options)))
         return failure();
     }

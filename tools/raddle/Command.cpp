@@ -51,7 +51,7 @@ Session::Session(raw_ostream &diagnostics)
   context.printOpOnDiagnostic(false);
 }
 
-OwningOpRef<ModuleOp> Session::parse(StringRef path) {
+OwnedModule Session::parse(StringRef path) {
   if (isArtifact(path)) {
     fail(&context) << "'" << path
                    << "' is compiled already; give the program's source";
@@ -60,7 +60,7 @@ OwningOpRef<ModuleOp> Session::parse(StringRef path) {
   return parseProgram(path, sources, context);
 }
 
-OwningOpRef<ModuleOp> Session::parse(llvm::MemoryBufferRef program) {
+OwnedModule Session::parse(llvm::MemoryBufferRef program) {
   return parseProgram(llvm::MemoryBuffer::getMemBuffer(program), sources,
                       context);
 }
@@ -81,7 +81,12 @@ int Command::main() {
     return 2;
   }
   Session session;
-  return succeeded(execute(session)) ? 0 : 1;
+  if (succeeded(execute(session)))
+    return 0;
+  // LLVM would add a fatal error of its own at exit.
+  llvm::outs().flush();
+  llvm::outs().clear_error();
+  return 1;
 }
 
 CompileOptions Command::getGivenOptions() const {

@@ -9,11 +9,11 @@
 #define RADDLE_TOOLS_RADDLE_COMMAND_H
 
 #include "pipeline/Compiler.h"
+#include "pipeline/Limits/OwnedModule.h"
 
 #include "mlir/IR/BuiltinOps.h"
 #include "mlir/IR/Diagnostics.h"
 #include "mlir/IR/MLIRContext.h"
-#include "mlir/IR/OwningOpRef.h"
 #include "llvm/Support/CommandLine.h"
 #include "llvm/Support/SourceMgr.h"
 
@@ -37,8 +37,8 @@ public:
   mlir::MLIRContext *getContext() { return &context; }
 
   /// Null after a diagnostic.
-  mlir::OwningOpRef<mlir::ModuleOp> parse(llvm::StringRef path);
-  mlir::OwningOpRef<mlir::ModuleOp> parse(llvm::MemoryBufferRef program);
+  OwnedModule parse(llvm::StringRef path);
+  OwnedModule parse(llvm::MemoryBufferRef program);
 
   /// The text or bytecode that was parsed, and its name.
   llvm::MemoryBufferRef getProgram() const {

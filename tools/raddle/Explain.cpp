@@ -149,7 +149,7 @@ private:
   }
 
   LogicalResult execute(Session &session) override {
-    OwningOpRef<ModuleOp> module = session.parse(path);
+    OwnedModule module = session.parse(path);
     if (!module)
       return failure();
     FailureOr<Explanation> explanation =

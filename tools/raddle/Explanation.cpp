@@ -9,6 +9,7 @@
 #include "pipeline/Analysis/Launches.h"
 #include "pipeline/Analysis/LinearForm.h"
 #include "pipeline/Fuse/Passes.h"
+#include "pipeline/Limits/OwnedModule.h"
 
 #include "mlir/AsmParser/AsmParser.h"
 #include "mlir/AsmParser/AsmParserState.h"
@@ -437,7 +438,7 @@ FailureOr<Explanation> tool::explain(ModuleOp module,
     module = *relocated;
 
   auto inspect = [&](Stage stage, function_ref<void(func::FuncOp)> read) {
-    OwningOpRef<ModuleOp> copy = module.clone();
+    OwnedModule copy = module.clone();
     if (failed(runStages(*copy, stage, options)))
       return false;
     read(*copy->getOps<func::FuncOp>().begin());

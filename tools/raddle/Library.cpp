@@ -2,21 +2,39 @@
 
 #include "tools/raddle/Library.h"
 
+#include "pipeline/Limits/Stack.h"
 #include "tools/raddle/Command.h"
 #include "tools/raddle/Explanation.h"
 
 #include "llvm/Support/InitLLVM.h"
 #include "llvm/Support/PrettyStackTrace.h"
+#include "llvm/Support/Signals.h"
 #include "llvm/Support/WithColor.h"
-#include "llvm/Support/thread.h"
+
+#include <csignal>
+#include <unistd.h>
 
 using namespace mlir;
 using namespace raddle;
 using namespace raddle::tool;
 using library::Reply;
 
-static void runOnDeepStack(function_ref<void()> body) {
-  llvm::thread(std::optional(kStackBytes), body).join();
+static void runOnDeepStack(raw_ostream &diagnostics,
+                           function_ref<void()> body) {
+  if (llvm::Error error = runWithStack(kStackBytes, body))
+    llvm::WithColor::error(diagnostics, "raddle")
+        << toString(std::move(error)) << "\n";
+}
+
+/// What the machine runs out of is an error, where LLVM would report a crash.
+static void expectShortages() {
+  std::signal(SIGPIPE, SIG_IGN);
+  std::signal(SIGXFSZ, SIG_IGN);
+  llvm::install_bad_alloc_error_handler([](void *, const char *, bool) {
+    llvm::errs() << "raddle: error: out of memory\n";
+    llvm::sys::RunInterruptHandlers();
+    _exit(1);
+  });
 }
 
 static Command *findChosenCommand() {
@@ -46,7 +64,8 @@ int library::runCommand(int argc, char **argv) {
   }
 
   int status = 1;
-  runOnDeepStack([&] { status = command->main(); });
+  expectShortages();
+  runOnDeepStack(llvm::errs(), [&] { status = command->main(); });
   return status;
 }
 
@@ -63,10 +82,10 @@ static Reply
 answer(const library::Source &source,
        function_ref<std::optional<std::string>(Session &, ModuleOp)> work) {
   Reply reply;
-  runOnDeepStack([&] {
-    llvm::raw_string_ostream diagnostics(reply.diagnostics);
+  llvm::raw_string_ostream diagnostics(reply.diagnostics);
+  runOnDeepStack(diagnostics, [&] {
     Session session(diagnostics);
-    if (OwningOpRef<ModuleOp> module =
+    if (OwnedModule module =
             session.parse(llvm::MemoryBufferRef(source.contents, source.name)))
       reply.output = work(session, *module);
   });

@@ -1,6 +1,7 @@
 //===- Run.cpp - raddle run -----------------------------------------------===//
 
 #include "pipeline/Input/Entry.h"
+#include "pipeline/Limits/Limits.h"
 #include "reference/Interpreter.h"
 #include "tools/raddle/Arguments.h"
 #include "tools/raddle/Command.h"
@@ -30,7 +31,7 @@ enum class Place { Auto, Cuda, Simulator, Reference };
 struct Ready {
   FunctionType type;
   /// The program as it was parsed, if the reference is to run.
-  OwningOpRef<ModuleOp> source;
+  OwnedModule source;
   func::FuncOp function;
   /// The program as it was compiled, if a device is to run.
   std::optional<Callee> callee;
@@ -94,13 +95,13 @@ private:
   }
 
   LogicalResult openSource(Session &session, Ready &ready) const {
-    OwningOpRef<ModuleOp> module = session.parse(path);
+    OwnedModule module = session.parse(path);
     if (!module)
       return failure();
     if (place == Place::Reference || verify) {
       ready.source = module->clone();
       ready.function = findEntry(*ready.source, entry);
-      if (!ready.function)
+      if (!ready.function || failed(limits::checkInlined(ready.function)))
         return failure();
     }
     if (place == Place::Reference)

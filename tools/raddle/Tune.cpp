@@ -289,7 +289,7 @@ private:
 
   LogicalResult execute(Session &session) override {
     MLIRContext *context = session.getContext();
-    OwningOpRef<ModuleOp> module = session.parse(path);
+    OwnedModule module = session.parse(path);
     if (!module || (!list && failed(readRecord(context))))
       return failure();
     std::optional<Device> device;
@@ -319,7 +319,7 @@ private:
     if (failed(arguments))
       return failure();
     std::optional<SmallVector<Array>> reference;
-    if (OwningOpRef<ModuleOp> source = verify ? module->clone() : nullptr)
+    if (OwnedModule source = verify ? module->clone() : nullptr)
       if (!(reference = interpret(findEntry(*source, entry), *arguments)))
         return failure();
 

@@ -1,0 +1,3 @@
+raddle_add_library(RaddleLimits
+  Limits.cpp
+  Stack.cpp)
