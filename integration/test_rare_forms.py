@@ -83,3 +83,23 @@ def test_softmax_on_memrefs_is_refused(raddle):
     }"""
     done = raddle.command("check", raddle.save(program))
     assert done.returncode == 1 and "program.mlir:4" in done.stderr
+
+
+@pytest.mark.parametrize("steps", [(1, 1, 1, 1), (2, 1, 3, 2)])
+@pytest.mark.parametrize("whole", ["tensor<3x5x4x16xf32>", "tensor<?x?x?x?xf32>"])
+def test_a_slice_may_drop_one_unit_axis_and_keep_another(raddle, rng, whole, steps):
+    window = f"[1, 0, %at, 0] [1, %rows, 1, 8] {list(steps)}"
+    program = f"""
+    !part = tensor<1x?x8xf32>
+    func.func @main(%x: {whole} {{bufferization.writable = true}}, %y: !part, %at: index,
+                    %rows: index) -> ({whole}, !part) {{
+      %old = tensor.extract_slice %x{window} : {whole} to !part
+      %r = tensor.insert_slice %y into %x{window} : !part into {whole}
+      return %r, %old : {whole}, !part
+    }}"""
+    x, y = rng.random((3, 5, 4, 16), F32), rng.random((1, 4, 8), F32)
+    updated, old = raddle.run(program, x, y, 2, 4).results
+    place = np.s_[1:2, :4, 2, : 8 * steps[3] : steps[3]]
+    assert_close(old, x[place], 0)
+    x[place] = y
+    assert_close(updated, x, 0)

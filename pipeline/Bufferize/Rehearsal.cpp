@@ -462,6 +462,15 @@ private:
         })
         .Case<tensor::ExtractSliceOp, memref::SubViewOp>(
             [&](auto slice) { set(getSlice(first(), slice)); })
+        .Case([&](memref::CollapseShapeOp collapse) {
+          Array joined = first();
+          joined.shape.assign(collapse.getResultType().getRank(), 1);
+          for (auto [extent, group] : llvm::zip_equal(
+                   joined.shape, collapse.getReassociationIndices()))
+            for (int64_t axis : group)
+              extent *= first().shape[axis];
+          set(joined);
+        })
         .Case<tensor::ExtractOp, memref::LoadOp>([&](auto load) {
           set(Array::of({}, read(getElement(first(), load.getIndices()))));
         })

@@ -103,6 +103,35 @@ static LogicalResult buildCopy(OpBuilder &builder, Location loc, Value from,
   return success();
 }
 
+/// Where a subview drops some axes of one element and keeps others, upstream
+/// tells them apart by their strides. It gets that wrong if those are dynamic,
+/// and fails if the subview has steps. So such a subview is made to keep all
+/// its axes, and a reshape drops them.
+static void spellOutDroppedAxes(memref::SubViewOp view) {
+  MemRefType source = view.getSourceType(), type = view.getType();
+  if (type.getRank() == source.getRank() ||
+      !llvm::is_contained(type.getShape(), 1) ||
+      (view.hasUnitStride() && source.hasStaticShape() &&
+       source.getLayout().isIdentity()))
+    return;
+  auto dropped =
+      *computeRankReductionMask(view.getStaticSizes(), type.getShape());
+  SmallVector<ReassociationIndices> groups(type.getRank());
+  int64_t kept = 0;
+  for (int64_t axis : llvm::seq(source.getRank())) {
+    kept += !dropped.contains(axis);
+    groups[std::max<int64_t>(kept - 1, 0)].push_back(axis);
+  }
+
+  ImplicitLocOpBuilder builder(view.getLoc(), view);
+  Value whole = memref::SubViewOp::create(
+      builder, view.getSource(), view.getMixedOffsets(), view.getMixedSizes(),
+      view.getMixedStrides());
+  view.replaceAllUsesWith(builder.createOrFold<memref::CastOp>(
+      type, memref::CollapseShapeOp::create(builder, whole, groups)));
+  view.erase();
+}
+
 static void markResults(func::FuncOp function) {
   for (OpOperand &operand : function.front().back().getOpOperands()) {
     Value result = operand.get();
@@ -147,6 +176,7 @@ LogicalResult bufferize::rewriteToBuffers(func::FuncOp function,
   BufferizationState state;
   if (failed(bufferizeOp(function, options, state)))
     return failure();
+  function.walk(spellOutDroppedAxes);
   markResults(function);
   return success();
 }
