@@ -12,14 +12,16 @@ import re
 import subprocess
 import sys
 import tempfile
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
 
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent / "integration"))
 
+from fuzz.builder import listed
+from fuzz.programs import Program, from_seed, seeds_of
 from harness import BUILD, Raddle
-from random_programs import LIST, PRELUDE, Program
 
 ONE_SHOT = "bufferize-function-boundaries allow-return-allocs-from-loops"
 IDENTITY = "function-boundary-type-conversion=identity-layout-map"
@@ -52,8 +54,9 @@ func.func private @count(%elements: index) {
   memref.store %new, %counter[] : memref<index>
   return
 }
-func.func private @print(%value: i64) {
-  call @printI64(%value) : (i64) -> ()
+func.func private @print(%value: i32) {
+  %wide = arith.extsi %value : i32 to i64
+  call @printI64(%wide) : (i64) -> ()
   call @printNewline() : () -> ()
   return
 }
@@ -91,62 +94,61 @@ def count_copies(buffers: str) -> str:
     return "\n".join(lines)
 
 
-def driver(program: Program, results: list[np.ndarray]) -> str:
-    """A @main that calls the program, and prints the elements copied and then the results'."""
-
-    def buffer(kind: str) -> str:
-        return "memref<?xi32>" if kind == LIST else kind.replace("tensor", "memref")
-
-    globals_, lines = [], []
-    for k, (value, (kind, _)) in enumerate(zip(program.inputs(), program.arguments, strict=True)):
-        if kind == "index":
-            lines.append(f"%a{k} = arith.constant {value} : index")
+def driver(program: Program) -> str:
+    """A @driver that calls the program, and prints the elements copied and then the results'."""
+    globals_, lines, buffers = [], [], []
+    for k, argument in enumerate(program.arguments):
+        value, data = argument.value, argument.data
+        buffers.append(value.type.replace("tensor", "memref"))
+        if not value.is_tensor:
+            lines.append(f"%a{k} = arith.constant {data} : {value.type}")
             continue
-        exact = f"memref<{'x'.join(map(str, value.shape))}xi32>"
-        globals_.append(f'memref.global "private" @a{k} : {exact} = dense<{value.tolist()}>')
+        exact = f"memref<{''.join(f'{n}x' for n in data.shape)}{value.element}>"
+        globals_.append(f'memref.global "private" @a{k} : {exact} = dense<{data.tolist()}>')
         lines.append(f"%g{k} = memref.get_global @a{k} : {exact}")
-        lines.append(f"%a{k} = memref.cast %g{k} : {exact} to {buffer(kind)}")
+        lines.append(f"%a{k} = memref.cast %g{k} : {exact} to {buffers[-1]}")
+    results = [result.type.replace("tensor", "memref") for result in program.results]
     lines += [
-        f"%r:{len(results)} = call @p{program.seed}"
-        f"({', '.join(f'%a{k}' for k in range(len(program.arguments)))})"
-        f" : ({', '.join(buffer(kind) for kind, _ in program.arguments)})"
-        f" -> ({', '.join(map(buffer, program.results))})",
+        f"%r:{len(results)} = call @main({listed(f'%a{k}' for k in range(len(buffers)))})"
+        f" : ({listed(buffers)}) -> ({listed(results)})",
         "%counter = memref.get_global @copied : memref<index>",
         "%elements = memref.load %counter[] : memref<index>",
-        "%wide = arith.index_cast %elements : index to i64",
-        "call @print(%wide) : (i64) -> ()",
+        "%count = arith.index_cast %elements : index to i32",
+        "call @print(%count) : (i32) -> ()",
     ]
-    for k, (result, kind) in enumerate(zip(results, program.results, strict=True)):
-        axes = ", ".join(f"i{axis}" for axis in range(result.ndim))
+    for k, result in enumerate(program.results):
+        if not result.is_tensor:
+            lines.append(f"call @print(%r#{k}) : (i32) -> ()")
+            continue
+        axes = listed(f"i{axis}" for axis in result.axes)
         lines += [
             f"linalg.generic {{indexing_maps = [affine_map<({axes}) -> ({axes})>],"
-            f" iterator_types = {['parallel'] * result.ndim}}}".replace("'", '"'),
-            f"outs(%r#{k} : {buffer(kind)}) {{ ^bb0(%element: i32):",
-            "%long = arith.extsi %element : i32 to i64",
-            "func.call @print(%long) : (i64) -> ()",
+            f" iterator_types = {['parallel'] * len(result.axes)}}}".replace("'", '"'),
+            f"outs(%r#{k} : {results[k]}) {{ ^bb0(%element: i32):",
+            "func.call @print(%element) : (i32) -> ()",
             "linalg.yield %element : i32 }",
         ]
-    return "\n".join([*globals_, "func.func @main() {", *lines, "return }"])
+    return "\n".join([*globals_, "func.func @driver() {", *lines, "return }"])
 
 
 def run_stock(llvm: Path, program: Program, wanted: list[np.ndarray]) -> int | None:
     """Returns the bytes that stock copies, or None if it fails or gets a value wrong."""
     # Stock takes an argument to be writable unless told otherwise.
     head, body = program.text.split("\n", 1)
-    head = re.sub(
-        r"(: (?:tensor<[^>]*>|!list))(?! \{)", r"\1 {bufferization.writable = false}", head
-    )
+    head = re.sub(r"(: tensor<[^>]*>)(?! \{)", r"\1 {bufferization.writable = false}", head)
     opt = llvm / "bin" / "mlir-opt"
     try:
-        module = pipe([opt, *STOCK_BUFFERIZE], f"{PRELUDE}{head}\n{body}").stdout
+        module = pipe([opt, *STOCK_BUFFERIZE], f"{head}\n{body}").stdout
     except subprocess.CalledProcessError:
         return None
-    whole = count_copies(module).rstrip().removesuffix("}") + COUNTER + driver(program, wanted)
+    whole = count_copies(module).rstrip().removesuffix("}") + COUNTER + driver(program)
     lowered = pipe([opt, *STOCK_LOWER], whole + "}").stdout
     support = llvm / "lib" / "libmlir_c_runner_utils.so"
-    runner = [llvm / "bin" / "mlir-runner", "--entry-point-result=void", f"--shared-libs={support}"]
+    runner = [llvm / "bin" / "mlir-runner", "--entry-point-result=void", "-e=driver"]
     try:
-        elements, *values = map(int, pipe([*runner], lowered).stdout.split())
+        elements, *values = map(
+            int, pipe([*runner, f"--shared-libs={support}"], lowered).stdout.split()
+        )
     except subprocess.CalledProcessError:
         return None
     is_right = values == [value for result in wanted for value in result.flat]
@@ -155,14 +157,15 @@ def run_stock(llvm: Path, program: Program, wanted: list[np.ndarray]) -> int | N
 
 def compare_copies(llvm: Path, count: int) -> bool:
     pairs, more = [], []
-    for program in map(Program, range(count)):
+    programs = ((seed, from_seed(seed)) for seed in seeds_of("updates", 2 * count))
+    for seed, program in islice((each for each in programs if not each[1].may_fail), count):
         with tempfile.TemporaryDirectory() as scratch:
-            run = Raddle(Path(scratch)).compare(PRELUDE + program.text, *program.inputs())
+            run = Raddle(Path(scratch)).compare(program.text, *program.inputs)
         stock = run_stock(llvm, program, run.results)
         if stock is not None:
             pairs.append((int(run.stats["copy_bytes"]), stock))
             if pairs[-1][0] > stock:
-                more.append(f"seed {program.seed}: {pairs[-1][0]} against {stock}")
+                more.append(f"seed {seed}: {pairs[-1][0]} against {stock}")
     ours, theirs = map(sum, zip(*pairs, strict=True))
     print(f"{count} random programs; stock refuses or miscompiles {count - len(pairs)}")
     print(f"bytes copied by the other {len(pairs)}: Raddle {ours}, stock {theirs}")

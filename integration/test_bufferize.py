@@ -5,7 +5,6 @@ from html.parser import HTMLParser
 
 import numpy as np
 import pytest
-from random_programs import Program, run_on_simulator, verify
 
 N = 4096
 BYTES = 4 * N
@@ -178,15 +177,6 @@ def test_a_memref_of_the_program_becomes_the_result(raddle, rng):
     run = raddle.run(program, x)
     np.testing.assert_array_equal(run.result, 2 * x)
     assert run.stats["copy_bytes"] == run.stats["temp_bytes"] == 0
-
-
-def test_the_verifier_accepts_random_programs():
-    verify([Program(seed) for seed in range(200)])
-
-
-@pytest.mark.parametrize("first", range(0, 80, 20))
-def test_random_programs_agree_with_the_reference(raddle, first):
-    run_on_simulator(raddle, [Program(seed) for seed in range(first, first + 20)])
 
 
 def test_explain_names_the_write_and_the_read(raddle):

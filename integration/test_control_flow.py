@@ -3,7 +3,6 @@
 import numpy as np
 import pytest
 from harness import assert_close
-from random_control_flow import KINDS, find_disagreements
 
 VECTOR = "tensor<?xi32>"
 CONSTANTS = """
@@ -14,16 +13,6 @@ CONSTANTS = """
 
 def integers(rng, *shape, high=100):
     return rng.integers(0, high, shape, dtype=np.int32)
-
-
-@pytest.mark.parametrize("kind", KINDS)
-def test_structurizing_keeps_the_results(raddle, kind):
-    assert find_disagreements(raddle, kind, range(100), "reference") == []
-
-
-@pytest.mark.parametrize("kind", KINDS)
-def test_random_programs_compile(raddle, kind):
-    assert find_disagreements(raddle, kind, range(10), "sim") == []
 
 
 def test_a_run_of_exits_is_flat(raddle):

@@ -5,7 +5,6 @@ import re
 
 import numpy as np
 import pytest
-import random_device_control
 from harness import assert_close
 
 CONSTANTS = """
@@ -255,8 +254,3 @@ def test_a_division_by_zero_on_the_device_fails_the_call(raddle):
       return %r : tensor<4xi32>
     }}"""
     assert "integer division by zero" in raddle.error(program, np.zeros(4, np.int32))
-
-
-@pytest.mark.parametrize("seed", range(8))
-def test_random_programs_agree_with_the_reference(raddle, seed):
-    random_device_control.check(raddle, seed)

@@ -7,7 +7,6 @@ from pathlib import Path
 import numpy as np
 import pytest
 from harness import BUILD, ROOT, assert_close
-from random_foralls import check_case
 
 WORKGROUP = "{memory_space = #gpu.address_space<workgroup>}"
 
@@ -343,11 +342,6 @@ def test_every_barrier_is_needed(raddle, rng, name):
     assert barriers
     for i in barriers:
         assert "race" in raddle.error(build(lines[:i] + lines[i + 1 :]), x, 3)
-
-
-@pytest.mark.parametrize("seed", range(24))
-def test_random_nests_agree_with_the_reference(raddle, seed):
-    check_case(raddle, seed)
 
 
 # Refusals and the example

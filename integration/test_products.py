@@ -1,6 +1,5 @@
 """Contractions of every layout, on each kernel. Small integers make them exact."""
 
-import os
 
 import numpy as np
 import pytest
@@ -274,33 +273,3 @@ def test_every_tile_when_blocks_take_several_tasks(raddle, copies):
     tried = try_all(raddle, program)
     for feature in ("turns=1", "turns=2", "cluster=2", "n=256", "splits=2"):
         assert any(feature in name for name in tried)
-
-
-@pytest.mark.parametrize("seed", range(int(os.environ.get("RADDLE_PRODUCT_SEEDS", 12))))
-def test_random_contractions(raddle, seed):
-    rng = np.random.default_rng(seed)
-    lengths = [1, 2, 3, 8, 17, 24, 40, 64, 72, 128, 136]
-    sizes = {loop: int(rng.choice(lengths[4:])) for loop in "mnk"}
-    sizes |= {loop: int(rng.choice(lengths[:4])) for loop in "bghd" if rng.random() < 0.35}
-    axes = [
-        "".join(rng.permutation([loop for loop in own if loop in sizes]))
-        if rng.random() < 0.5
-        else "".join(loop for loop in own if loop in sizes)
-        for own in ("bgmdk", "bhndk", "bgmhn")
-    ]
-    types = [
-        "f16 f16 f32",
-        "f16 f16 f16",
-        "bf16 bf16 f32",
-        "i8 i8 i32",
-        "f32 f32 f32",
-        "i8 f16 f32",
-    ]
-    product = Einsum(
-        "{},{}->{}".format(*axes),
-        sizes,
-        tuple(rng.choice(types).split()),
-        dynamic=[loop for loop in sizes if rng.random() < 0.25],
-        product=rng.choice(["", "{raddle.tf32}"]),
-    )
-    product.check(raddle, rng, rng.choice(["sm_80", "sm_90", "sm_90"]))

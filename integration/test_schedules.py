@@ -4,7 +4,6 @@ import json
 
 import numpy as np
 import pytest
-import random_tensor_ops
 from harness import assert_close, from_bf16, to_bf16
 
 F16, F32 = np.float16, np.float32
@@ -39,11 +38,6 @@ def reduction(x, result, axes, body="arith.addf"):
       %r = linalg.reduce {{ {body} }} ins(%x : {x}) outs(%start : {result}) dimensions = {axes}
       return %r : {result}
     }}"""
-
-
-@pytest.mark.parametrize("seed", range(24))
-def test_random_programs_agree_with_the_reference(raddle, seed):
-    random_tensor_ops.check(raddle, seed)
 
 
 @pytest.mark.parametrize("count", [0, 1, 7, 4096, 4099])

@@ -1,0 +1,1 @@
+"""Random valid programs, compared between the simulator and the reference; see docs/testing.md."""
