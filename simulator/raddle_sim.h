@@ -43,6 +43,20 @@ typedef struct RaddleSimCounters {
   uint64_t sectorBytes;
 } RaddleSimCounters;
 
+/// What the driver's users hold, and have yet to give back.
+typedef struct RaddleSimObjects {
+  uint64_t deviceBytes; ///< The modules' variables included.
+  uint64_t deviceAllocations;
+  uint64_t hostAllocations;
+  uint64_t modules;
+  uint64_t streams;
+  uint64_t events;
+  uint64_t graphs; ///< The bodies of conditionals included.
+  uint64_t executables;
+  uint64_t contextRetains;
+  uint64_t contextPushes; ///< Of the thread that asks.
+} RaddleSimObjects;
+
 /// Poses as "sm_80", "sm_86" or "sm_90" from now on. Returns 0, or 1 for any
 /// other name. RADDLE_SIM_ARCH; the default is sm_90.
 int raddleSimSetArch(const char *name);
@@ -64,6 +78,18 @@ void raddleSimSetDriverVersion(int version);
 /// a call can be timed.
 void raddleSimSetDryRun(int enabled);
 
+/// Gives the device so much memory; 0 is the amount of the GPU that it poses
+/// as. RADDLE_SIM_MEMORY; the default is 0.
+void raddleSimSetMemory(uint64_t bytes);
+
+/// Makes the `nth` driver call from now, counted from 1 over all threads, do
+/// nothing and return the CUresult `result`; 0 is none. A result that stands
+/// for a kernel's fault sticks as one does. This runs no queued work.
+/// RADDLE_SIM_FAIL_CALL, with CUDA_ERROR_UNKNOWN.
+void raddleSimFailCall(uint64_t nth, int result);
+
+void raddleSimReadObjects(RaddleSimObjects *objects);
+
 void raddleSimResetCounters(void);
 void raddleSimReadCounters(RaddleSimCounters *counters);
 
@@ -77,8 +103,8 @@ void raddleSimReadDriverUse(uint64_t *calls, uint64_t *nanoseconds);
 /// stderr when it happens. The text is valid until this thread's next call.
 const char *raddleSimLastFault(void);
 
-/// Forgets the last fault. After a kernel faults, the next call that waits for
-/// the device fails, as does every later one until this is called.
+/// Forgets the last fault. After a kernel faults, every call that works in the
+/// context fails until this is called, except those that give something back.
 void raddleSimClearFault(void);
 
 #ifdef __cplusplus

@@ -11,6 +11,9 @@
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
+#include <map>
+#include <ranges>
+#include <utility>
 #include <vector>
 
 using namespace raddle::sim;
@@ -21,24 +24,51 @@ static uint64_t addressOf(const void *host) {
   return reinterpret_cast<uint64_t>(host);
 }
 
+/// What the driver's users have allocated, by address.
+static auto &held = *new std::map<uint64_t, Kind>;
+
+void raddle::sim::countAllocations(RaddleSimObjects &objects) {
+  objects.hostAllocations =
+      std::ranges::count(std::views::values(held), Kind::Host);
+  objects.deviceAllocations = held.size() - objects.hostAllocations;
+}
+
+void raddle::sim::destroyAllocations(Device &device) {
+  for (const auto &[address, kind] : std::exchange(held, {}))
+    device.memory.release(*device.memory.find(address));
+}
+
+/// A full device is no misuse, so it is not reported.
+static CUresult allocate(Device &device, Kind kind, size_t bytes,
+                         CUdeviceptr &address) {
+  if (kind == Kind::Device && bytes > device.freeBytes())
+    return CUDA_ERROR_OUT_OF_MEMORY;
+  address = bytes ? device.allocate(kind, bytes).base : 0;
+  if (address)
+    held[address] = kind;
+  return CUDA_SUCCESS;
+}
+
 static void release(Device &device, uint64_t address, Kind kind) {
-  const Allocation *allocation = device.memory.find(address);
-  require(allocation && allocation->base == address && allocation->kind == kind,
-          "cannot free ", device.memory.locate(address));
-  device.memory.release(*allocation);
+  const auto found = held.find(address);
+  if (found == held.end() || found->second != kind)
+    throw Fault(CUDA_ERROR_INVALID_VALUE, "cannot free ",
+                device.memory.locate(address));
+  held.erase(found);
+  device.memory.release(*device.memory.find(address));
 }
 
 CUresult cuMemAlloc(CUdeviceptr *address, size_t bytes) {
-  return inContext([&](Device &device) {
+  return guarded(Needs::Context, [&](Device &device) {
     require(bytes, "cannot allocate 0 bytes");
     refuseUnsafeCall("cuMemAlloc");
-    output(address) = device.allocate(Kind::Device, bytes).base;
+    return allocate(device, Kind::Device, bytes, output(address));
   });
 }
 
 /// As on a GPU, this waits for all that is queued.
 CUresult cuMemFree(CUdeviceptr address) {
-  return inContext([&](Device &device) {
+  return inAnyContext([&](Device &device) {
     refuseUnsafeCall("cuMemFree");
     finishAll(device);
     if (address)
@@ -47,9 +77,9 @@ CUresult cuMemFree(CUdeviceptr address) {
 }
 
 CUresult cuMemAllocAsync(CUdeviceptr *address, size_t bytes, CUstream stream) {
-  return inContext([&](Device &device) {
+  return guarded(Needs::Context, [&](Device &device) {
     refuseCapture(stream, "an allocation, in the simulator,");
-    output(address) = bytes ? device.allocate(Kind::Device, bytes).base : 0;
+    return allocate(device, Kind::Device, bytes, output(address));
   });
 }
 
@@ -65,15 +95,21 @@ CUresult cuMemFreeAsync(CUdeviceptr address, CUstream stream) {
 
 CUresult cuMemGetInfo(size_t *free, size_t *total) {
   return inContext([&](Device &device) {
-    output(total) = device.arch->memoryBytes;
-    output(free) = *total - std::min(*total, device.memory.deviceBytes());
+    output(total) = device.totalBytes();
+    output(free) = device.freeBytes();
   });
 }
 
-CUresult cuMemHostAlloc(void **host, size_t bytes, unsigned) {
+CUresult cuMemHostAlloc(void **host, size_t bytes, unsigned flags) {
   return inContext([&](Device &device) {
+    require(!(flags & ~(CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_DEVICEMAP |
+                        CU_MEMHOSTALLOC_WRITECOMBINED)),
+            "cuMemHostAlloc has no flags ", flags);
     refuseUnsafeCall("cuMemHostAlloc");
-    output(host) = bytes ? device.allocate(Kind::Host, bytes).data : nullptr;
+    void *&result = output(host);
+    CUdeviceptr address = 0;
+    allocate(device, Kind::Host, bytes, address);
+    result = reinterpret_cast<void *>(address);
   });
 }
 
@@ -82,7 +118,7 @@ CUresult cuMemAllocHost(void **host, size_t bytes) {
 }
 
 CUresult cuMemFreeHost(void *host) {
-  return inContext([&](Device &device) {
+  return inAnyContext([&](Device &device) {
     refuseUnsafeCall("cuMemFreeHost");
     finishAll(device);
     if (host)
@@ -90,8 +126,10 @@ CUresult cuMemFreeHost(void *host) {
   });
 }
 
-CUresult cuMemHostGetDevicePointer(CUdeviceptr *address, void *host, unsigned) {
+CUresult cuMemHostGetDevicePointer(CUdeviceptr *address, void *host,
+                                   unsigned flags) {
   return inContext([&](Device &device) {
+    require(flags == 0, "cuMemHostGetDevicePointer takes no flags");
     const Allocation *allocation = device.memory.find(addressOf(host));
     require(allocation && allocation->kind == Kind::Host, "the memory at ",
             host, " is not mapped");
@@ -218,9 +256,11 @@ static CUresult copyToHost(void *to, CUdeviceptr from, size_t bytes,
 /// A copy into pageable memory blocks.
 CUresult cuMemcpyDtoHAsync(void *to, CUdeviceptr from, size_t bytes,
                            CUstream stream) {
-  bool isPinned = true;
-  const CUresult result = copyToHost(to, from, bytes, stream, isPinned);
-  return isPinned ? result : thenWait(result, stream);
+  return guarded(Needs::Context, [&](Device &) {
+    bool isPinned = true;
+    const CUresult result = copyToHost(to, from, bytes, stream, isPinned);
+    return isPinned ? result : thenWait(result, stream);
+  });
 }
 
 CUresult cuMemcpyDtoDAsync(CUdeviceptr to, CUdeviceptr from, size_t bytes,
@@ -231,12 +271,16 @@ CUresult cuMemcpyDtoDAsync(CUdeviceptr to, CUdeviceptr from, size_t bytes,
 }
 
 CUresult cuMemcpyHtoD(CUdeviceptr to, const void *from, size_t bytes) {
-  return thenWait(cuMemcpyHtoDAsync(to, from, bytes, nullptr));
+  return guarded(Needs::Context, [&](Device &) {
+    return thenWait(cuMemcpyHtoDAsync(to, from, bytes, nullptr));
+  });
 }
 
 CUresult cuMemcpyDtoH(void *to, CUdeviceptr from, size_t bytes) {
-  bool isPinned = false;
-  return thenWait(copyToHost(to, from, bytes, nullptr, isPinned));
+  return guarded(Needs::Context, [&](Device &) {
+    bool isPinned = false;
+    return thenWait(copyToHost(to, from, bytes, nullptr, isPinned));
+  });
 }
 
 CUresult cuMemcpyDtoD(CUdeviceptr to, CUdeviceptr from, size_t bytes) {

@@ -26,6 +26,7 @@
 #include <string>
 #include <string_view>
 #include <system_error>
+#include <utility>
 #include <vector>
 
 using namespace raddle::sim;
@@ -75,6 +76,8 @@ static void readEnvironment(Device &device) {
   device.settings.checks = numberFromEnvironment("RADDLE_SIM_CHECKS", 1);
   device.driverVersion =
       numberFromEnvironment("RADDLE_SIM_DRIVER", CUDA_VERSION);
+  device.memoryBytes = numberFromEnvironment("RADDLE_SIM_MEMORY", 0);
+  device.failingCall = numberFromEnvironment("RADDLE_SIM_FAIL_CALL", 0);
   const char *name = std::getenv("RADDLE_SIM_ARCH");
   const Arch *arch = archNamed(name ? name : "sm_90");
   require(arch, "RADDLE_SIM_ARCH is '", name,
@@ -98,9 +101,17 @@ CUresult Device::synchronize() {
   return kernelFault;
 }
 
+uint64_t Device::totalBytes() const {
+  return memoryBytes ? memoryBytes : arch->memoryBytes;
+}
+
+uint64_t Device::freeBytes() const {
+  return totalBytes() - std::min(memory.deviceBytes(), totalBytes());
+}
+
 Allocation &Device::allocate(Allocation::Kind kind, uint64_t size) {
-  if (size >
-      arch->memoryBytes - std::min(memory.deviceBytes(), arch->memoryBytes))
+  // The host is taken to have as much memory as the GPU.
+  if (size > (kind == Allocation::Kind::Host ? arch->memoryBytes : freeBytes()))
     throw Fault(CUDA_ERROR_OUT_OF_MEMORY, "no room for ", size, " bytes");
   Allocation &allocation =
       memory.allocate(kind, size, Random(settings.seed).next() + ++allocations);
@@ -110,16 +121,11 @@ Allocation &Device::allocate(Allocation::Kind kind, uint64_t size) {
   return allocation;
 }
 
-static CUresult attempt(Device &device, Needs needs,
+static CUresult attempt(Device &device,
                         const std::function<CUresult(Device &)> &body) {
   try {
     if (!device.arch)
       readEnvironment(device);
-    if (needs != Needs::Nothing && !device.initialized)
-      return CUDA_ERROR_NOT_INITIALIZED;
-    if (needs == Needs::Context &&
-        (contextStack.empty() || !primaryContext.references))
-      return CUDA_ERROR_INVALID_CONTEXT;
     return body(device);
   } catch (const Fault &fault) {
     device.report(fault);
@@ -130,18 +136,44 @@ static CUresult attempt(Device &device, Needs needs,
   }
 }
 
+static bool isKernelFault(CUresult result) {
+  return result == CUDA_ERROR_ILLEGAL_ADDRESS ||
+         result == CUDA_ERROR_LAUNCH_TIMEOUT ||
+         (result >= CUDA_ERROR_HARDWARE_STACK_ERROR &&
+          result <= CUDA_ERROR_LAUNCH_FAILED);
+}
+
+/// Returns why a call cannot begin, or success.
+static CUresult admit(Device &device, Needs needs, bool isNested) {
+  if (!isNested && device.driverCalls == device.failingCall) {
+    if (isKernelFault(device.failure))
+      device.kernelFault = device.failure;
+    return device.failure;
+  }
+  if (needs >= Needs::Init && !device.initialized)
+    return CUDA_ERROR_NOT_INITIALIZED;
+  if (needs >= Needs::AnyContext &&
+      (contextStack.empty() || !primaryContext.references))
+    return CUDA_ERROR_INVALID_CONTEXT;
+  return needs == Needs::Context ? device.kernelFault : CUDA_SUCCESS;
+}
+
 CUresult raddle::sim::guarded(Needs needs,
                               const std::function<CUresult(Device &)> &body) {
   const auto start = std::chrono::steady_clock::now();
   Device &device = Device::get();
   const std::scoped_lock lock(device.mutex);
-  // Calls that this one makes are not counted again.
-  const uint64_t calls = device.driverCalls, time = device.driverNanoseconds;
-  const CUresult result = attempt(device, needs, body);
-  device.driverCalls = calls + 1;
-  device.driverNanoseconds =
-      time + std::chrono::nanoseconds(std::chrono::steady_clock::now() - start)
-                 .count();
+  const bool isNested = std::exchange(device.isInCall, true);
+  device.driverCalls += !isNested;
+  const CUresult result = attempt(device, [&](Device &) {
+    const CUresult refusal = admit(device, needs, isNested);
+    return refusal == CUDA_SUCCESS ? body(device) : refusal;
+  });
+  device.isInCall = isNested;
+  if (!isNested)
+    device.driverNanoseconds +=
+        std::chrono::nanoseconds(std::chrono::steady_clock::now() - start)
+            .count();
   return result;
 }
 
@@ -151,6 +183,14 @@ static CUresult perform(Needs needs,
     body(device);
     return CUDA_SUCCESS;
   });
+}
+
+CUresult raddle::sim::inContext(const std::function<void(Device &)> &body) {
+  return ::perform(Needs::Context, body);
+}
+
+CUresult raddle::sim::inAnyContext(const std::function<void(Device &)> &body) {
+  return ::perform(Needs::AnyContext, body);
 }
 
 static CUresult onDevice(CUdevice ordinal,
@@ -193,9 +233,8 @@ CUresult cuDeviceGetName(char *name, int length, CUdevice ordinal) {
 }
 
 CUresult cuDeviceTotalMem(size_t *bytes, CUdevice ordinal) {
-  return onDevice(ordinal, [&](Device &device) {
-    output(bytes) = device.arch->memoryBytes;
-  });
+  return onDevice(ordinal,
+                  [&](Device &device) { output(bytes) = device.totalBytes(); });
 }
 
 static unsigned attributeOf(const Arch &arch, CUdevice_attribute attribute) {
@@ -267,19 +306,23 @@ CUresult cuDevicePrimaryCtxRetain(CUcontext *context, CUdevice ordinal) {
   });
 }
 
-static void checkContext(CUcontext context) {
+void raddle::sim::checkContext(CUcontext context) {
   if (context != &primaryContext || !primaryContext.references)
     throw Fault(CUDA_ERROR_INVALID_CONTEXT,
                 "a context is not, or no longer, valid");
 }
 
+/// The last release resets the context.
 CUresult cuDevicePrimaryCtxRelease(CUdevice ordinal) {
   return onDevice(ordinal, [](Device &device) {
     checkContext(&primaryContext);
     if (--primaryContext.references != 0)
       return;
     finishAll(device);
-    device.kernelFault = CUDA_SUCCESS;
+    destroyStreams();
+    destroyGraphs();
+    destroyModules();
+    destroyAllocations(device);
   });
 }
 
@@ -302,8 +345,10 @@ CUresult cuCtxPopCurrent(CUcontext *context) {
 }
 
 CUresult cuCtxSetCurrent(CUcontext context) {
-  cuCtxPopCurrent(nullptr);
-  return context ? cuCtxPushCurrent(context) : CUDA_SUCCESS;
+  return guarded(Needs::Init, [&](Device &) {
+    cuCtxPopCurrent(nullptr);
+    return context ? cuCtxPushCurrent(context) : CUDA_SUCCESS;
+  });
 }
 
 CUresult cuCtxGetCurrent(CUcontext *context) {
@@ -320,9 +365,19 @@ CUresult cuCtxGetDevice(CUdevice *ordinal) {
 // The control API
 //===----------------------------------------------------------------------===//
 
+/// Runs `body` as no call of the driver.
+static CUresult aside(const std::function<void(Device &)> &body) {
+  Device &device = Device::get();
+  const std::scoped_lock lock(device.mutex);
+  return attempt(device, [&](Device &) {
+    body(device);
+    return CUDA_SUCCESS;
+  });
+}
+
 /// A setting or a counter concerns all that has been queued so far.
 static CUresult control(const std::function<void(Device &)> &body) {
-  return perform(Needs::Nothing, [&](Device &device) {
+  return aside([&](Device &device) {
     finishAll(device);
     body(device);
   });
@@ -351,6 +406,29 @@ void raddleSimSetDriverVersion(int version) {
 
 void raddleSimSetDryRun(int enabled) {
   control([&](Device &device) { device.isDryRun = enabled; });
+}
+
+void raddleSimSetMemory(uint64_t bytes) {
+  control([&](Device &device) { device.memoryBytes = bytes; });
+}
+
+void raddleSimFailCall(uint64_t nth, int result) {
+  aside([&](Device &device) {
+    device.failingCall = device.driverCalls + nth;
+    device.failure = static_cast<CUresult>(result);
+  });
+}
+
+void raddleSimReadObjects(RaddleSimObjects *objects) {
+  control([&](Device &device) {
+    output(objects).deviceBytes = device.memory.deviceBytes();
+    countAllocations(*objects);
+    countModules(*objects);
+    countStreams(*objects);
+    countGraphs(*objects);
+    objects->contextRetains = primaryContext.references;
+    objects->contextPushes = contextStack.size();
+  });
 }
 
 void raddleSimResetCounters() {

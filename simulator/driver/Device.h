@@ -2,7 +2,7 @@
 //
 // There is one device with one context. Each call takes one lock, and checks
 // its arguments at once; the work runs later. As on a GPU, a kernel's fault
-// comes out of the next call that waits for the device.
+// comes out of the next call that waits for the device, and then sticks.
 //
 //===----------------------------------------------------------------------===//
 
@@ -16,6 +16,7 @@
 
 #include <cuda.h>
 
+#include <cstddef>
 #include <cstdint>
 #include <functional>
 #include <map>
@@ -60,6 +61,8 @@ public:
     return *handle;
   }
   void remove(T *handle) { objects.erase(&(*this)[handle]); }
+  void clear() { objects.clear(); }
+  size_t size() const { return objects.size(); }
 
 private:
   std::map<T *, std::unique_ptr<T>> objects;
@@ -72,12 +75,16 @@ struct Device {
   void report(const Fault &fault);
   /// Counts a wait for the device.
   CUresult synchronize();
+  uint64_t totalBytes() const;
+  uint64_t freeBytes() const;
   Allocation &allocate(Allocation::Kind kind, uint64_t size);
 
   std::recursive_mutex mutex;
   bool initialized = false, isDryRun = false;
   std::optional<Arch> arch;
   uint64_t driverVersion = CUDA_VERSION;
+  /// In place of the GPU's own, unless 0.
+  uint64_t memoryBytes = 0;
   Settings settings;
   Memory memory;
   /// So far, which vary the seed from one to the next.
@@ -89,25 +96,45 @@ struct Device {
   uint64_t driverCalls = 0, driverNanoseconds = 0;
   uint64_t bytesAtReset = 0;
 
+  /// Calls that the driver makes of itself are not counted, and never failed.
+  bool isInCall = false;
+  /// The call that brings `driverCalls` to this number returns `failure`.
+  uint64_t failingCall = 0;
+  CUresult failure = CUDA_ERROR_UNKNOWN;
+
   CUresult kernelFault = CUDA_SUCCESS;
   std::string lastFault;
 };
 
-/// Refuses a stream that does not exist.
+/// Each refuses one that does not exist.
+void checkContext(CUcontext context);
 void checkStream(CUstream stream);
 
-enum class Needs : uint8_t { Nothing, Init, Context };
+/// Each fills in the objects of its file.
+void countAllocations(RaddleSimObjects &objects);
+void countModules(RaddleSimObjects &objects);
+void countStreams(RaddleSimObjects &objects);
+void countGraphs(RaddleSimObjects &objects);
+
+/// Each destroys them, for a reset of the context.
+void destroyAllocations(Device &device);
+void destroyModules();
+void destroyStreams();
+void destroyGraphs();
+
+/// Each includes those before it. `Context` is one in which no kernel has
+/// faulted, and `AnyContext` need not be.
+enum class Needs : uint8_t { Nothing, Init, AnyContext, Context };
 
 /// Runs the body of a driver function, and turns a Fault into its result.
 CUresult guarded(Needs needs, const std::function<CUresult(Device &)> &body);
 
 /// The same for a body that needs a context, and fails only by a Fault.
-inline CUresult inContext(const std::function<void(Device &)> &body) {
-  return guarded(Needs::Context, [&](Device &device) {
-    body(device);
-    return CUDA_SUCCESS;
-  });
-}
+CUresult inContext(const std::function<void(Device &)> &body);
+
+/// The same for one that gives something back. It works after a kernel's fault,
+/// so that a process can go on from raddleSimClearFault.
+CUresult inAnyContext(const std::function<void(Device &)> &body);
 
 /// Refuses an argument, unless `holds`.
 template <typename... Parts>

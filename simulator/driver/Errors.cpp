@@ -31,6 +31,8 @@ constexpr std::array kErrors{
     ERROR(CUDA_ERROR_STREAM_CAPTURE_INVALIDATED, "the capture has failed"),
     ERROR(CUDA_ERROR_STREAM_CAPTURE_IMPLICIT,
           "the legacy stream would wait for a capture"),
+    ERROR(CUDA_ERROR_STREAM_CAPTURE_WRONG_THREAD,
+          "another thread began the capture"),
     ERROR(CUDA_ERROR_ILLEGAL_ADDRESS, "a kernel accessed an illegal address"),
     ERROR(CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES, "a block needs too much"),
     ERROR(CUDA_ERROR_ILLEGAL_INSTRUCTION, "a kernel misused an instruction"),
@@ -41,6 +43,7 @@ constexpr std::array kErrors{
           "the blocks do not all fit on the device at once"),
     ERROR(CUDA_ERROR_NOT_SUPPORTED, "the simulator does not support this"),
     ERROR(CUDA_ERROR_INVALID_CLUSTER_SIZE, "the cluster's size is invalid"),
+    ERROR(CUDA_ERROR_UNKNOWN, "the call was made to fail"),
 };
 #undef ERROR
 

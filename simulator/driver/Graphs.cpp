@@ -33,6 +33,8 @@ struct CUgraphNode_st {
   size_t index;
   std::vector<CUgraphNode> after;
   Work work;
+  /// For a copy or a memset.
+  size_t bytes = 0;
   bool isCooperative = false;
   /// For a kernel: checks that it can be cooperative.
   std::function<void(Device &)> checkCooperative = {};
@@ -83,6 +85,17 @@ static Handles<CUgraphNode_st> &nodes = *new Handles<CUgraphNode_st>;
 static Handles<CUgraphExec_st> &executables = *new Handles<CUgraphExec_st>;
 static Instance *running = nullptr;
 
+void raddle::sim::countGraphs(RaddleSimObjects &objects) {
+  objects.graphs = graphs.size();
+  objects.executables = executables.size();
+}
+
+void raddle::sim::destroyGraphs() {
+  executables.clear();
+  nodes.clear();
+  graphs.clear();
+}
+
 static void needVersion(Device &device, uint64_t version, const char *what) {
   if (device.driverVersion < version)
     throw Fault(CUDA_ERROR_NOT_SUPPORTED, what, " needs driver version ",
@@ -125,8 +138,9 @@ static void destroy(CUgraph graph) {
 }
 
 CUresult cuGraphDestroy(CUgraph graph) {
-  return inContext([&](Device &) {
+  return inAnyContext([&](Device &) {
     require(!graphs[graph].parent, "a body belongs to its conditional node");
+    require(!isBeingCaptured(graph), "the graph belongs to its capture");
     destroy(graph);
   });
 }
@@ -137,8 +151,9 @@ CUresult cuGraphConditionalHandleCreate(CUgraphConditionalHandle *handle,
   static CUgraphConditionalHandle last = 0;
   return inContext([&](Device &device) {
     needVersion(device, 12030, "a conditional handle");
-    require(context && flags <= CU_GRAPH_COND_ASSIGN_DEFAULT,
-            "a conditional handle needs a context, and has one flag");
+    checkContext(context);
+    require(flags <= CU_GRAPH_COND_ASSIGN_DEFAULT,
+            "a conditional handle has one flag");
     graphs[graph].conditions[output(handle) = ++last].initial =
         flags ? std::optional(initial) : std::nullopt;
   });
@@ -158,12 +173,43 @@ static Work makeKernel(Device &device, const CUDA_KERNEL_NODE_PARAMS_v3 &kernel,
                     kernel.extra);
 }
 
+static bool isZero(const void *begin, const void *end) {
+  return std::all_of(static_cast<const char *>(begin),
+                     static_cast<const char *>(end),
+                     [](char byte) { return byte == 0; });
+}
+
+/// Returns the end of the member of the union that is in use.
+static const void *endOfUse(const CUgraphNodeParams &parameters) {
+  switch (parameters.type) {
+  case CU_GRAPH_NODE_TYPE_KERNEL:
+    return &parameters.kernel + 1;
+  case CU_GRAPH_NODE_TYPE_MEMCPY:
+    return &parameters.memcpy + 1;
+  case CU_GRAPH_NODE_TYPE_MEMSET:
+    return &parameters.memset + 1;
+  case CU_GRAPH_NODE_TYPE_CONDITIONAL:
+    return &parameters.conditional + 1;
+  case CU_GRAPH_NODE_TYPE_EMPTY:
+    return parameters.reserved1;
+  default:
+    return &parameters.reserved2;
+  }
+}
+
+static size_t bytesMovedBy(const CUgraphNodeParams &parameters) {
+  if (parameters.type == CU_GRAPH_NODE_TYPE_MEMCPY)
+    return parameters.memcpy.copyParams.WidthInBytes;
+  if (parameters.type == CU_GRAPH_NODE_TYPE_MEMSET)
+    return parameters.memset.width * parameters.memset.elementSize;
+  return 0;
+}
+
 static Work makeWork(Device &device, const CUgraphNodeParams &parameters,
                      bool isCooperative) {
-  require(!parameters.reserved0[0] && !parameters.reserved0[1] &&
-              !parameters.reserved0[2] && !parameters.reserved2 &&
-              !std::end(parameters.reserved1)[-1],
-          "the reserved bytes of a node must be 0");
+  require(isZero(parameters.reserved0, std::end(parameters.reserved0)) &&
+              isZero(endOfUse(parameters), &parameters + 1),
+          "the unused bytes of a node must be 0");
   const CUDA_MEMCPY3D &copy = parameters.memcpy.copyParams;
   const CUDA_MEMSET_NODE_PARAMS_v2 &fill = parameters.memset;
   if (parameters.type == CU_GRAPH_NODE_TYPE_KERNEL)
@@ -225,13 +271,14 @@ CUresult cuGraphAddNode(CUgraphNode *added, CUgraph graph,
     for (size_t index = 0; edges && index < count; ++index) {
       const CUgraphEdgeData &edge = edges[index];
       work.isProgrammatic |= edge.type == CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC;
-      require(
-          !edge.to_port &&
-              (edge.type == CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC
-                   ? type == CU_GRAPH_NODE_TYPE_KERNEL &&
+      require(!edge.to_port && isZero(edge.reserved, std::end(edge.reserved)),
+              "the unused bytes of an edge must be 0");
+      require((edge.type == CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC
+                   ? edge.from_port && type == CU_GRAPH_NODE_TYPE_KERNEL &&
                          nodes[after[index]].work.type == type
                    : edge.from_port != CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC),
-          "a programmatic edge needs its type, and a kernel at each end");
+              "a programmatic edge needs its type, a port, and a kernel at "
+              "each end");
     }
     CUDA_CONDITIONAL_NODE_PARAMS &conditional = parameters->conditional;
     if (type == CU_GRAPH_NODE_TYPE_CONDITIONAL)
@@ -239,6 +286,7 @@ CUresult cuGraphAddNode(CUgraphNode *added, CUgraph graph,
 
     CUgraphNode node = output(added) =
         addNode(graph, {after, count}, std::move(work));
+    node->bytes = bytesMovedBy(*parameters);
     if (type == CU_GRAPH_NODE_TYPE_KERNEL)
       node->checkCooperative = [kernel = parameters->kernel](Device &device) {
         int resident = 0;
@@ -333,21 +381,26 @@ CUresult cuGraphInstantiate(CUgraphExec *result, CUgraph graph,
 }
 
 CUresult cuGraphExecDestroy(CUgraphExec executable) {
-  return inContext([&](Device &) { executables.remove(executable); });
+  return inAnyContext([&](Device &) { executables.remove(executable); });
 }
 
 CUresult cuGraphExecNodeSetParams(CUgraphExec executable, CUgraphNode node,
                                   CUgraphNodeParams *parameters) {
-  return inContext([&](Device &device) {
+  return guarded(Needs::Context, [&](Device &device) {
     std::shared_ptr<Works> &works = executables[executable].works;
     require(works->contains(node) &&
                 nodes[node].work.type == output(parameters).type &&
                 node->bodies.empty(),
             "only a node of this graph can be updated, and no conditional");
     Work work = makeWork(device, *parameters, node->isCooperative);
+    // A driver promises only to change their addresses. It is no misuse to try
+    // for more, so this is not reported.
+    if (bytesMovedBy(*parameters) != node->bytes)
+      return CUDA_ERROR_INVALID_VALUE;
     if (works.use_count() > 1)
       works = std::make_shared<Works>(*works);
     (*works)[node] = std::move(work);
+    return CUDA_SUCCESS;
   });
 }
 

@@ -45,6 +45,12 @@ struct CUmod_st {
 
 static Handles<CUmod_st> &modules = *new Handles<CUmod_st>;
 
+void raddle::sim::countModules(RaddleSimObjects &objects) {
+  objects.modules = modules.size();
+}
+
+void raddle::sim::destroyModules() { modules.clear(); }
+
 CUfunc_st &raddle::sim::checkFunction(CUfunction function) {
   return functions[function];
 }
@@ -145,7 +151,8 @@ CUresult cuModuleLoadDataEx(CUmodule *module, const void *image, unsigned count,
 }
 
 CUresult cuModuleUnload(CUmodule module) {
-  return inContext([&](Device &device) {
+  return inAnyContext([&](Device &device) {
+    refuseUnsafeCall("cuModuleUnload");
     finishAll(device);
     modules.remove(module);
   });

@@ -14,6 +14,7 @@
 
 #include <cuda.h>
 
+#include <algorithm>
 #include <chrono>
 #include <cstddef>
 #include <cstdint>
@@ -55,7 +56,6 @@ struct Queue : std::enable_shared_from_this<Queue> {
   uint64_t id = 0;
   /// Whether it takes turns with the legacy stream.
   bool isBlocking = true;
-  bool isDestroyed = false;
   std::deque<Item> items;
   uint64_t done = 0;
   std::optional<Capture> capture;
@@ -85,8 +85,9 @@ static thread_local CUstreamCaptureMode threadMode =
 
 static std::shared_ptr<Queue> addQueue(bool isBlocking) {
   static uint64_t lastId = 0;
+  // A queue outlives its stream, or its thread, while it has work.
   std::erase_if(queues, [](const auto &queue) {
-    return queue->isDestroyed && queue->items.empty();
+    return queue.use_count() == 1 && queue->items.empty();
   });
   auto queue = queues.emplace_back(std::make_shared<Queue>());
   queue->id = ++lastId;
@@ -95,8 +96,8 @@ static std::shared_ptr<Queue> addQueue(bool isBlocking) {
 }
 
 static Queue &legacyQueue() {
-  static Queue &queue = *addQueue(/*isBlocking=*/true);
-  return queue;
+  static const auto &legacy = *new CUstream_st{addQueue(/*isBlocking=*/true)};
+  return *legacy.queue;
 }
 
 static Queue &queueOf(CUstream stream) {
@@ -104,11 +105,29 @@ static Queue &queueOf(CUstream stream) {
     return legacyQueue();
   if (stream != CU_STREAM_PER_THREAD)
     return *streams[stream].queue;
-  static thread_local Queue &own = *addQueue(/*isBlocking=*/true);
-  return own;
+  static thread_local const CUstream_st own{addQueue(/*isBlocking=*/true)};
+  return *own.queue;
 }
 
 void raddle::sim::checkStream(CUstream stream) { queueOf(stream); }
+
+void raddle::sim::countStreams(RaddleSimObjects &objects) {
+  objects.streams = streams.size();
+  objects.events = events.size();
+}
+
+void raddle::sim::destroyStreams() {
+  for (const auto &queue : queues)
+    queue->capture.reset();
+  streams.clear();
+  events.clear();
+}
+
+bool raddle::sim::isBeingCaptured(CUgraph graph) {
+  return std::ranges::any_of(queues, [&](const auto &queue) {
+    return queue->capture && queue->capture->graph == graph;
+  });
+}
 
 void raddle::sim::perform(Device &device, const Work &work) {
   if (device.kernelFault != CUDA_SUCCESS || device.isDryRun || !work.run)
@@ -205,6 +224,7 @@ void raddle::sim::finish(Device &device, CUstream stream) {
   Queue &queue = queueOf(stream);
   if (&queue == &legacyQueue())
     push(device, queue, {});
+  refuseUnsafeCall("a wait for another stream");
   advance(device, queue.end());
 }
 
@@ -230,15 +250,16 @@ CUresult cuCtxSynchronize() {
 
 CUresult cuStreamCreate(CUstream *stream, unsigned flags) {
   return inContext([&](Device &) {
+    require(flags <= CU_STREAM_NON_BLOCKING, "a stream has no flags ", flags);
     output(stream) = streams.add(std::make_unique<CUstream_st>(
         addQueue(!(flags & CU_STREAM_NON_BLOCKING))));
   });
 }
 
 CUresult cuStreamDestroy(CUstream stream) {
-  return inContext([&](Device &) {
-    streams[stream].queue->isDestroyed = true;
-    stream->queue->capture.reset();
+  return inAnyContext([&](Device &) {
+    if (const auto capture = std::exchange(streams[stream].queue->capture, {}))
+      cuGraphDestroy(capture->graph);
     streams.remove(stream);
   });
 }
@@ -281,9 +302,13 @@ static Capture &captureOf(CUstream stream) {
 }
 
 CUresult cuStreamEndCapture(CUstream stream, CUgraph *graph) {
-  return inContext([&](Device &) {
+  return inAnyContext([&](Device &) {
     output(graph) = nullptr;
     Capture capture = captureOf(stream);
+    if (capture.mode != CU_STREAM_CAPTURE_MODE_RELAXED &&
+        capture.thread != std::this_thread::get_id())
+      throw Fault(CUDA_ERROR_STREAM_CAPTURE_WRONG_THREAD,
+                  "only the thread that began this capture can end it");
     queueOf(stream).capture.reset();
     if (capture.isInvalid)
       cuGraphDestroy(capture.graph);
@@ -297,6 +322,13 @@ CUresult cuStreamGetCaptureInfo(CUstream stream, CUstreamCaptureStatus *status,
                                 const CUgraphEdgeData **edges, size_t *count) {
   return inContext([&](Device &) {
     const std::optional<Capture> &capture = queueOf(stream).capture;
+    if (&queueOf(stream) == &legacyQueue())
+      for (const auto &other : queues)
+        if (other->capture && other->isBlocking)
+          throw Fault(CUDA_ERROR_STREAM_CAPTURE_IMPLICIT,
+                      "the legacy stream is of no use while a blocking one is "
+                      "being captured");
+    require(last || !edges, "edges come only with their nodes");
     output(status) = !capture             ? CU_STREAM_CAPTURE_STATUS_NONE
                      : capture->isInvalid ? CU_STREAM_CAPTURE_STATUS_INVALIDATED
                                           : CU_STREAM_CAPTURE_STATUS_ACTIVE;
@@ -304,7 +336,7 @@ CUresult cuStreamGetCaptureInfo(CUstream stream, CUstreamCaptureStatus *status,
       if (pointer)
         *pointer = value;
     };
-    if (!capture)
+    if (*status != CU_STREAM_CAPTURE_STATUS_ACTIVE)
       return;
     tell(id, capture->id);
     tell(graph, capture->graph);
@@ -352,7 +384,7 @@ CUresult cuEventCreate(CUevent *event, unsigned flags) {
 }
 
 CUresult cuEventDestroy(CUevent event) {
-  return inContext([&](Device &) { events.remove(event); });
+  return inAnyContext([&](Device &) { events.remove(event); });
 }
 
 CUresult cuEventRecord(CUevent event, CUstream stream) {
@@ -365,15 +397,17 @@ CUresult cuEventRecord(CUevent event, CUstream stream) {
   });
 }
 
-CUresult cuStreamWaitEvent(CUstream stream, CUevent event, unsigned) {
+CUresult cuStreamWaitEvent(CUstream stream, CUevent event, unsigned flags) {
   return inContext([&](Device &device) {
     refuseCapture(stream, "an event, in the simulator,");
+    require(flags == 0, "a wait for an event has flags only in a capture");
     push(device, queueOf(stream), {}, events[event].point);
   });
 }
 
 CUresult cuEventSynchronize(CUevent event) {
   return guarded(Needs::Context, [&](Device &device) {
+    refuseUnsafeCall("a wait for an event");
     advance(device, events[event].point);
     return device.synchronize();
   });
@@ -394,4 +428,11 @@ CUresult cuEventElapsedTime(float *milliseconds, CUevent start, CUevent end) {
         std::chrono::duration<float, std::milli>(*end->time - *start->time)
             .count();
   });
+}
+
+/// The only name that drivers before 570 have for it.
+#undef cuEventElapsedTime
+extern "C" CUresult cuEventElapsedTime(float *milliseconds, CUevent start,
+                                       CUevent end) {
+  return cuEventElapsedTime_v2(milliseconds, start, end);
 }

@@ -39,6 +39,8 @@ void enqueue(Device &device, CUstream stream, Work work);
 void finish(Device &device, CUstream stream);
 void finishAll(Device &device);
 
+bool isBeingCaptured(CUgraph graph);
+
 /// Refuses `what` on a stream that is being captured, and ends that capture.
 void refuseCapture(CUstream stream, const char *what);
 /// Likewise for a call that some capture's mode forbids to this thread.

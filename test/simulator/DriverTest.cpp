@@ -104,7 +104,7 @@ TEST_F(Driver, MuchSharedMemoryNeedsAnOptIn) {
   EXPECT_EQ(blocks, 5);
 }
 
-TEST_F(Driver, AFaultComesOutOfEveryLaterWait) {
+TEST_F(Driver, AFaultComesOutOfEveryLaterCall) {
   load("st.global.u32 [buffer], 0;");
   CUdeviceptr freed = 0;
   ASSERT_EQ(cuMemAlloc(&freed, 4), CUDA_SUCCESS);
@@ -112,6 +112,8 @@ TEST_F(Driver, AFaultComesOutOfEveryLaterWait) {
   EXPECT_EQ(launch(freed), CUDA_SUCCESS);
   EXPECT_EQ(cuStreamSynchronize(nullptr), CUDA_ERROR_ILLEGAL_ADDRESS);
   EXPECT_EQ(cuCtxSynchronize(), CUDA_ERROR_ILLEGAL_ADDRESS);
+  EXPECT_EQ(launch(freed), CUDA_ERROR_ILLEGAL_ADDRESS);
+  EXPECT_EQ(cuMemAlloc(&freed, 4), CUDA_ERROR_ILLEGAL_ADDRESS);
   const char *name = nullptr;
   cuGetErrorName(CUDA_ERROR_ILLEGAL_ADDRESS, &name);
   EXPECT_STREQ(name, "CUDA_ERROR_ILLEGAL_ADDRESS");
@@ -164,6 +166,93 @@ TEST_F(Driver, RefusesBadPointersAndStaleHandles) {
   load("");
   ASSERT_EQ(cuModuleUnload(module), CUDA_SUCCESS);
   EXPECT_EQ(launch(0), CUDA_ERROR_INVALID_HANDLE);
+}
+
+TEST_F(Driver, FailsTheCallThatItIsToldTo) {
+  CUdeviceptr buffer = 0;
+  uint32_t word = 0;
+  raddleSimFailCall(3, CUDA_ERROR_UNKNOWN);
+  ASSERT_EQ(cuMemAlloc(&buffer, 4), CUDA_SUCCESS);
+  // Neither a control function nor the wait inside a copy counts as a call.
+  raddleSimResetCounters();
+  EXPECT_EQ(cuMemcpyHtoD(buffer, &word, 4), CUDA_SUCCESS);
+  EXPECT_EQ(cuMemsetD32(buffer, 7, 1), CUDA_ERROR_UNKNOWN);
+  EXPECT_EQ(cuMemcpyDtoH(&word, buffer, 4), CUDA_SUCCESS);
+  EXPECT_EQ(word, 0U);
+
+  raddleSimFailCall(1, CUDA_ERROR_LAUNCH_FAILED);
+  EXPECT_EQ(cuCtxSynchronize(), CUDA_ERROR_LAUNCH_FAILED);
+  EXPECT_EQ(cuMemsetD32(buffer, 7, 1), CUDA_ERROR_LAUNCH_FAILED);
+  EXPECT_EQ(cuMemFree(buffer), CUDA_SUCCESS);
+}
+
+static RaddleSimObjects live() {
+  RaddleSimObjects objects{};
+  raddleSimReadObjects(&objects);
+  return objects;
+}
+
+TEST_F(Driver, HasTheMemoryThatItIsGiven) {
+  raddleSimSetMemory(live().deviceBytes + 100);
+  CUdeviceptr buffer = 0;
+  void *host = nullptr;
+  size_t free = 0, total = 0;
+  EXPECT_EQ(cuMemAlloc(&buffer, 60), CUDA_SUCCESS);
+  EXPECT_EQ(cuMemGetInfo(&free, &total), CUDA_SUCCESS);
+  EXPECT_EQ(free, 40U);
+  EXPECT_EQ(cuMemAlloc(&buffer, 41), CUDA_ERROR_OUT_OF_MEMORY);
+  EXPECT_EQ(cuMemAlloc(&buffer, 40), CUDA_SUCCESS);
+  EXPECT_EQ(cuMemAllocHost(&host, 1000), CUDA_SUCCESS);
+  raddleSimSetMemory(0);
+}
+
+TEST_F(Driver, CountsItsObjectsUntilTheLastReleaseResetsTheContext) {
+  auto counts = [] {
+    const RaddleSimObjects all = live();
+    return std::array{all.deviceBytes,     all.deviceAllocations,
+                      all.hostAllocations, all.modules,
+                      all.streams,         all.events,
+                      all.graphs,          all.executables};
+  };
+  while (live().contextRetains)
+    cuDevicePrimaryCtxRelease(0);
+  resetDevice();
+  CUdeviceptr buffer = 0;
+  void *host = nullptr;
+  CUstream stream = nullptr;
+  CUevent event = nullptr;
+  CUgraph graph = nullptr;
+  CUgraphExec executable = nullptr;
+  cuMemAlloc(&buffer, 5);
+  cuMemAlloc(&buffer, 7);
+  cuMemAllocHost(&host, 4);
+  load("");
+  cuStreamCreate(&stream, 0);
+  cuEventCreate(&event, 0);
+  cuGraphCreate(&graph, 0);
+  cuGraphInstantiate(&executable, graph, 0);
+  EXPECT_EQ(counts(), (std::array<uint64_t, 8>{12, 2, 1, 1, 1, 1, 1, 1}));
+
+  ASSERT_EQ(cuDevicePrimaryCtxRelease(0), CUDA_SUCCESS);
+  EXPECT_EQ(counts(), (std::array<uint64_t, 8>{}));
+  resetDevice();
+  EXPECT_EQ(cuMemsetD8(buffer, 0, 1), CUDA_ERROR_INVALID_VALUE);
+  EXPECT_EQ(launch(0), CUDA_ERROR_INVALID_HANDLE);
+}
+
+TEST_F(Driver, RefusesUnknownFlags) {
+  void *host = nullptr;
+  CUdeviceptr mapped = 0;
+  CUstream stream = nullptr;
+  CUevent event = nullptr;
+  EXPECT_EQ(cuMemHostAlloc(&host, 4, 8), CUDA_ERROR_INVALID_VALUE);
+  ASSERT_EQ(cuMemAllocHost(&host, 4), CUDA_SUCCESS);
+  EXPECT_EQ(cuMemHostGetDevicePointer(&mapped, host, 1),
+            CUDA_ERROR_INVALID_VALUE);
+  EXPECT_EQ(cuStreamCreate(&stream, 2), CUDA_ERROR_INVALID_VALUE);
+  ASSERT_EQ(cuEventCreate(&event, 0), CUDA_SUCCESS);
+  EXPECT_EQ(cuStreamWaitEvent(nullptr, event, CU_EVENT_WAIT_EXTERNAL),
+            CUDA_ERROR_INVALID_VALUE);
 }
 
 TEST_F(Driver, EachThreadNeedsACurrentContext) {

@@ -5,6 +5,8 @@
 #include <gmock/gmock.h>
 
 #include <array>
+#include <functional>
+#include <thread>
 
 using namespace raddle::test;
 using testing::HasSubstr;
@@ -195,6 +197,69 @@ TEST_F(Streams, AWaitOrAnAllocationEndsACapture) {
     EXPECT_EQ(cuStreamEndCapture(first, &graph),
               CUDA_ERROR_STREAM_CAPTURE_INVALIDATED);
   }
+}
+
+TEST_F(Streams, TheCapturesModeDecidesWhatElseIsAllowed) {
+  CUevent event = nullptr;
+  CUmodule module = nullptr;
+  cuEventCreate(&event, 0);
+  cuModuleLoadData(&module, moduleWith("").c_str());
+  for (const auto &unsafe : std::array<std::function<CUresult()>, 3>{
+           [&] { return cuStreamSynchronize(second); },
+           [&] { return cuEventSynchronize(event); },
+           [&] { return cuModuleUnload(module); }}) {
+    cuStreamBeginCapture(first, CU_STREAM_CAPTURE_MODE_GLOBAL);
+    EXPECT_EQ(unsafe(), CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
+    EXPECT_NE(cuStreamEndCapture(first, &graph), CUDA_SUCCESS);
+    cuStreamBeginCapture(first, CU_STREAM_CAPTURE_MODE_RELAXED);
+    EXPECT_EQ(unsafe(), CUDA_SUCCESS);
+    EXPECT_EQ(cuStreamEndCapture(first, &graph), CUDA_SUCCESS);
+  }
+}
+
+TEST_F(Streams, ACaptureKeepsItsGraphItsThreadAndTheLegacyStream) {
+  CUstream blocking = nullptr;
+  CUstreamCaptureStatus status{};
+  cuStreamCreate(&blocking, CU_STREAM_DEFAULT);
+  cuStreamBeginCapture(blocking, CU_STREAM_CAPTURE_MODE_GLOBAL);
+  EXPECT_EQ(cuStreamIsCapturing(nullptr, &status),
+            CUDA_ERROR_STREAM_CAPTURE_IMPLICIT);
+  cuStreamGetCaptureInfo(blocking, &status, nullptr, &graph, nullptr, nullptr,
+                         nullptr);
+  EXPECT_EQ(cuGraphDestroy(graph), CUDA_ERROR_INVALID_VALUE);
+  std::thread([&] {
+    cuCtxSetCurrent(context);
+    EXPECT_EQ(cuStreamEndCapture(blocking, &graph),
+              CUDA_ERROR_STREAM_CAPTURE_WRONG_THREAD);
+  }).join();
+  EXPECT_EQ(cuStreamEndCapture(blocking, &graph), CUDA_SUCCESS);
+}
+
+TEST_F(Streams, RefusesStrayBytesInANodeOrAnEdge) {
+  CUgraphNode before = add(graph, kernel(step, 1)), added = nullptr;
+  node.reserved1[sizeof node.kernel / sizeof *node.reserved1] = 1;
+  EXPECT_FALSE(add(graph, &node));
+  CUgraphEdgeData stray{}, portless{};
+  stray.reserved[4] = 1;
+  portless.type = CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC;
+  for (const CUgraphEdgeData &edge : {stray, portless})
+    EXPECT_EQ(cuGraphAddNode(&added, graph, &before, &edge, 1, kernel(step, 2)),
+              CUDA_ERROR_INVALID_VALUE);
+}
+
+TEST_F(Streams, AnUpdateMovesAMemsetButDoesNotResizeIt) {
+  node.type = CU_GRAPH_NODE_TYPE_MEMSET;
+  node.memset = {reinterpret_cast<CUdeviceptr>(words), 0, 5, 4, 1, 1, context};
+  CUgraphNode fill = add(graph, &node);
+  EXPECT_EQ(replay(), 5U);
+  node.memset.width = 2;
+  EXPECT_EQ(cuGraphExecNodeSetParams(executable, fill, &node),
+            CUDA_ERROR_INVALID_VALUE);
+  node.memset.width = 1;
+  node.memset.dst += 4;
+  EXPECT_EQ(cuGraphExecNodeSetParams(executable, fill, &node), CUDA_SUCCESS);
+  EXPECT_EQ(replay(), 0U);
+  EXPECT_EQ(words[1], 5U);
 }
 
 TEST_F(Streams, AMissingEdgeShows) {
