@@ -48,6 +48,8 @@ Call::Call(Program &program, size_t entry, std::span<const RaddleValue> inputs,
 }
 
 Call::~Call() {
+  if (busy && !program.mayBeRunning)
+    program.mayBeRunning = true;
   program.keep(memory.finish());
   device.postOffice.putBack(mailboxes);
   batch.clear();
@@ -81,8 +83,7 @@ Error Call::run(bool waitAtEnd, bool isCounted) {
       submit();
     // Nothing of a failed call may run on. A kernel may turn out to have failed
     // first, which is then the cause.
-    ++statistics.hostSyncs;
-    Error earlier = device.wait(stream, mailboxes);
+    Error earlier = synchronize();
     if (earlier && earlier->code == RADDLE_ERROR_CHECK_FAILED)
       error = std::move(earlier);
   }
@@ -91,8 +92,8 @@ Error Call::run(bool waitAtEnd, bool isCounted) {
 }
 
 bool Call::openMailbox() {
-  if (!record(
-          device.postOffice.takeForCall(stream, program.variant, mailboxes)))
+  if (!record(device.postOffice.takeForCall(stream, program, mailboxes,
+                                            statistics.hostSyncs)))
     return false;
   status = mailboxes.back().statusAddress;
   slots = mailboxes.back().page->slots;
@@ -230,12 +231,15 @@ uint64_t Call::read(uint64_t slot, uint64_t from, uint64_t bytes) {
                    "read a value from the device"));
 }
 
-uint64_t Call::wait() {
-  if (refuseCapture() || !submit())
-    return false;
-  busy = false;
+Error Call::synchronize() {
   ++statistics.hostSyncs;
-  return record(device.wait(stream, mailboxes));
+  Error failure = device.wait(stream, mailboxes);
+  busy = failure && failure->code != RADDLE_ERROR_CHECK_FAILED;
+  return failure;
+}
+
+uint64_t Call::wait() {
+  return !refuseCapture() && submit() && record(synchronize());
 }
 
 uint64_t Call::callExternal(uint64_t index, const uint64_t *words) {

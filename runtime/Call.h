@@ -52,6 +52,8 @@ private:
   Error drive(size_t index);
   Error driveConditional(size_t index);
   bool refuseCapture();
+  /// Waits for what has been submitted.
+  Error synchronize();
 
   bool openMailbox();
   bool packArguments();

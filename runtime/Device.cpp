@@ -47,6 +47,7 @@ Device::~Device() {
   if (!context)
     return;
   (void)withContext([&] {
+    RelaxedCapture relaxed(driver);
     driver.cuCtxSynchronize();
     pool.clear();
     postOffice.clear();
@@ -56,7 +57,7 @@ Device::~Device() {
 }
 
 Error Device::identify(Stream &stream, bool mayCapture) {
-  if (!stream.handle)
+  if (!stream.handle || stream.handle == CU_STREAM_LEGACY)
     return {};
   CUstreamCaptureStatus capture = CU_STREAM_CAPTURE_STATUS_NONE;
   if (Error error =
@@ -84,6 +85,8 @@ Error Device::wait(Stream stream, Mailboxes &mailboxes) {
                              "finish the work on the device");
   // A failed check comes first: later kernels ran on what it left unwritten.
   Error failure = collectFailure(mailboxes);
+  for (Mailbox &mailbox : mailboxes)
+    mailbox.armed = fault != nullptr;
   return std::move(failure ? failure : fault);
 }
 
@@ -147,18 +150,25 @@ RaddleError *raddleFree(RaddleDevice *device, void *data, RaddleStream stream) {
   });
 }
 
+/// Waits after a copy. One that blocks may have met the fault that a failed
+/// check led to, and the check is then the cause.
+static Error finishCopy(Device &device, Stream stream, Error error) {
+  Error later = device.wait(stream);
+  bool isCause = later && later->code == RADDLE_ERROR_CHECK_FAILED;
+  return std::move(error && !isCause ? error : later);
+}
+
 RaddleError *raddleCopyToDevice(RaddleDevice *device, void *to,
                                 const void *from, size_t bytes,
                                 RaddleStream stream) {
   return onStream(device, stream, [&](Device &device, Stream stream) {
     const Driver &driver = device.driver;
+    Error error;
     if (bytes)
-      if (Error error =
-              driver.check(driver.cuMemcpyHtoDAsync(toAddress(to), from, bytes,
-                                                    stream.handle),
-                           "copy ", bytes, " bytes to the device"))
-        return error;
-    return device.wait(stream);
+      error = driver.check(
+          driver.cuMemcpyHtoDAsync(toAddress(to), from, bytes, stream.handle),
+          "copy ", bytes, " bytes to the device");
+    return finishCopy(device, stream, std::move(error));
   });
 }
 
@@ -166,13 +176,12 @@ RaddleError *raddleCopyToHost(RaddleDevice *device, void *to, const void *from,
                               size_t bytes, RaddleStream stream) {
   return onStream(device, stream, [&](Device &device, Stream stream) {
     const Driver &driver = device.driver;
+    Error error;
     if (bytes)
-      if (Error error =
-              driver.check(driver.cuMemcpyDtoHAsync(to, toAddress(from), bytes,
-                                                    stream.handle),
-                           "copy ", bytes, " bytes from the device"))
-        return error;
-    return device.wait(stream);
+      error = driver.check(
+          driver.cuMemcpyDtoHAsync(to, toAddress(from), bytes, stream.handle),
+          "copy ", bytes, " bytes from the device");
+    return finishCopy(device, stream, std::move(error));
   });
 }
 
@@ -189,7 +198,7 @@ RaddleError *raddleOrderStreams(RaddleDevice *device, RaddleStream earlier,
   const Driver &driver = (*device)->driver;
   auto order = [&] {
     CUevent event = nullptr;
-    CUresult result = driver.cuEventCreate(&event, CU_EVENT_DISABLE_TIMING);
+    Result result = driver.cuEventCreate(&event, CU_EVENT_DISABLE_TIMING);
     if (result == CUDA_SUCCESS) {
       result = driver.cuEventRecord(event, earlier);
       if (result == CUDA_SUCCESS)

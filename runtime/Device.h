@@ -39,18 +39,16 @@ public:
         return error;
       if (!stream.isCaptured())
         return body(stream);
-      // In any other mode, an allocation would end the capture.
-      CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED;
-      driver.cuThreadExchangeStreamCaptureMode(&mode);
-      Error error = body(stream);
-      driver.cuThreadExchangeStreamCaptureMode(&mode);
-      return error;
+      // The caller's allocator and external functions may allocate too.
+      RelaxedCapture relaxed(driver);
+      return body(stream);
     });
   }
 
   CUcontext getContext() const { return context; }
 
-  /// Waits for `stream`, and reports the first failure in `mailboxes`.
+  /// Waits for `stream`, and reports the first failure in `mailboxes`. They are
+  /// armed afterwards only if the driver could not wait.
   Error wait(Stream stream, Mailboxes &mailboxes);
 
   /// The same for all that are parked on `stream`, or with a captured graph.

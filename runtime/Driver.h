@@ -9,7 +9,8 @@
 #include <string_view>
 
 /// Every driver function that the runtime calls. cuda.h's own macros add the
-/// version suffixes, so a symbol always matches its prototype.
+/// version suffixes, so a symbol always matches its prototype. Each must be in
+/// the driver of CUDA 12.0; cudaTypedefs.h tells when a version came.
 #define RADDLE_DRIVER_FUNCTIONS(X)                                             \
   X(cuCtxPopCurrent)                                                           \
   X(cuCtxPushCurrent)                                                          \
@@ -40,6 +41,8 @@
   X(cuModuleLoadDataEx)                                                        \
   X(cuModuleUnload)                                                            \
   X(cuOccupancyMaxActiveBlocksPerMultiprocessor)                               \
+  X(cuStreamCreate)                                                            \
+  X(cuStreamDestroy)                                                           \
   X(cuStreamGetId)                                                             \
   X(cuStreamIsCapturing)                                                       \
   X(cuStreamSynchronize)                                                       \
@@ -63,6 +66,27 @@
 
 namespace raddle::runtime {
 
+/// What a driver function returned, and which one it was.
+struct Result {
+  operator CUresult() const { return code; }
+
+  CUresult code;
+  const char *function;
+};
+
+template <typename Signature>
+struct DriverFunction;
+
+template <typename... Parameters>
+struct DriverFunction<CUresult(Parameters...)> {
+  Result operator()(Parameters... arguments) const {
+    return {pointer(arguments...), name};
+  }
+
+  const char *name;
+  CUresult (*pointer)(Parameters...) = nullptr;
+};
+
 struct Driver {
   /// Opens and initializes the library. It stays loaded, since a driver keeps
   /// threads of its own.
@@ -70,11 +94,11 @@ struct Driver {
 
   /// Turns a driver's result into an error that says which `step` failed.
   template <typename... Parts>
-  Error check(CUresult result, const Parts &...step) const {
+  Error check(Result result, const Parts &...step) const {
     return result == CUDA_SUCCESS ? Error() : explain(result, concat(step...));
   }
 
-#define RADDLE_DECLARE(name) decltype(&::name) name = nullptr;
+#define RADDLE_DECLARE(name) DriverFunction<decltype(::name)> name{#name};
   RADDLE_DRIVER_FUNCTIONS(RADDLE_DECLARE)
   RADDLE_GRAPH_FUNCTIONS(RADDLE_DECLARE)
 #undef RADDLE_DECLARE
@@ -83,7 +107,27 @@ struct Driver {
   bool hasGraphs = false;
 
 private:
-  Error explain(CUresult result, std::string_view step) const;
+  Error explain(Result result, std::string_view step) const;
+};
+
+/// While it lives, this thread may allocate, free, and wait for a stream that
+/// is not captured. In the default mode those end any capture in the process.
+class RelaxedCapture {
+public:
+  explicit RelaxedCapture(const Driver &driver)
+      : driver(driver),
+        isExchanged(driver.cuThreadExchangeStreamCaptureMode(&mode) ==
+                    CUDA_SUCCESS) {}
+  RelaxedCapture(const RelaxedCapture &) = delete;
+  ~RelaxedCapture() {
+    if (isExchanged)
+      driver.cuThreadExchangeStreamCaptureMode(&mode);
+  }
+
+private:
+  const Driver &driver;
+  CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED;
+  bool isExchanged;
 };
 
 inline CUdeviceptr toAddress(const void *data) {

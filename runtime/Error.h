@@ -12,6 +12,8 @@
 struct RaddleError {
   RaddleErrorCode code;
   std::string message;
+  /// The CUresult, if the driver failed.
+  int driverResult = 0;
 };
 
 namespace raddle::runtime {

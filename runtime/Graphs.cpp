@@ -131,7 +131,7 @@ Error Graphs::Builder::place(Chain &chain, CUgraphNode &node,
     return driver.check(
         driver.cuGraphExecNodeSetParams(executable, node, &parameters),
         "update a graph");
-  CUresult result =
+  Result result =
       driver.cuGraphAddNode(&node, chain.graph, chain.last.data(),
                             chain.edges.empty() ? nullptr : chain.edges.data(),
                             chain.last.size(), &parameters);
@@ -275,7 +275,7 @@ Error Graphs::Builder::visit(Chain &chain, size_t opener) {
 Error Graphs::loadKernels() {
   const Driver &driver = program.device->driver;
   std::scoped_lock lock(mutex);
-  CUresult result = CUDA_SUCCESS;
+  Result result = {};
   if (!module)
     result = driver.cuModuleLoadDataEx(&module, kKernels, 0, nullptr, nullptr);
   if (result == CUDA_SUCCESS && !steer)
@@ -354,12 +354,17 @@ Error Graphs::launch(const Batch &batch, Stream stream, bool &launched) {
 
   // Updating most nodes would take as long as launching them.
   Error error;
-  if (batch.hasConditionals || resembles(batch, replay.current) ||
-      resembles(batch, replay.latest)) {
-    launched = true;
+  if (replay.isSupported &&
+      (batch.hasConditionals || resembles(batch, replay.current) ||
+       resembles(batch, replay.latest))) {
     const Driver &driver = program.device->driver;
     error = prepare(replay, batch);
-    if (!error)
+    // Under MPS, for one, a conditional's body cannot be cooperative.
+    launched = replay.isSupported =
+        !error || error->driverResult != CUDA_ERROR_NOT_SUPPORTED;
+    if (!launched)
+      error.reset();
+    else if (!error)
       error =
           driver.check(driver.cuGraphLaunch(replay.executable, stream.handle),
                        "launch a graph");

@@ -18,8 +18,9 @@ class Graphs {
 public:
   explicit Graphs(Program &program) : program(program) {}
 
-  /// Launches `batch` as a graph if it has conditionals, or if that pays, and
-  /// says in `launched` whether it did.
+  /// Launches `batch` as a graph if it has conditionals, or if that pays,
+  /// unless the driver does not support that graph. Says in `launched` whether
+  /// it did.
   Error launch(const Batch &batch, Stream stream, bool &launched);
 
   /// Adds `batch` to the graph that `stream` is being captured into.
@@ -45,6 +46,7 @@ private:
     std::vector<Nodes> nodes;
     CUgraph graph = nullptr;
     CUgraphExec executable = nullptr;
+    bool isSupported = true;
   };
 
   class Builder;

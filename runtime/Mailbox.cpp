@@ -2,6 +2,8 @@
 
 #include "runtime/Mailbox.h"
 
+#include "runtime/Program.h"
+
 #include <algorithm>
 
 using namespace raddle::runtime;
@@ -18,10 +20,8 @@ static void collect(Mailbox &mailbox, Error &first) {
 
 Error raddle::runtime::collectFailure(Mailboxes &mailboxes) {
   Error error;
-  for (Mailbox &mailbox : mailboxes) {
+  for (Mailbox &mailbox : mailboxes)
     collect(mailbox, error);
-    mailbox.armed = false;
-  }
   return error;
 }
 
@@ -41,31 +41,58 @@ static void moveIf(Mailboxes &from, Mailboxes &to, Predicate predicate) {
       to.splice(to.end(), from, mailbox);
 }
 
-Error PostOffice::takeForCall(
-    Stream stream, const std::shared_ptr<const abi::Variant> &variant,
-    Mailboxes &taken) {
+Error PostOffice::takeForCall(Stream stream, const Program &program,
+                              Mailboxes &taken, uint64_t &waits) {
   std::thread::id thread = std::this_thread::get_id();
   std::scoped_lock lock(mutex);
   moveIf(parked, taken, [&](const Mailbox &mailbox) {
     return mailbox.streamId == stream.id && mailbox.thread == thread;
   });
-  auto own = std::ranges::find(taken, variant, &Mailbox::variant);
+  auto own = std::ranges::find_if(taken, [&](const Mailbox &mailbox) {
+    return mailbox.program == &program && mailbox.variant == program.variant;
+  });
   if (own != taken.end()) {
     taken.splice(taken.end(), taken, own);
     return {};
   }
 
+  // Making room takes a wait, which would end a capture.
+  if (spare.empty() && !stream.isCaptured())
+    if (Error error = reclaimAbandoned(waits))
+      return error;
   if (spare.empty())
     if (Error error = addSpare())
       return error;
   taken.splice(taken.end(), spare, spare.begin());
-  taken.back().variant = variant;
+  taken.back().program = &program;
+  taken.back().variant = program.variant;
   taken.back().streamId = stream.id;
   taken.back().thread = thread;
   return {};
 }
 
+/// A caller that waits by its own means, and then ends its thread or destroys
+/// its stream, leaves mailboxes parked that nobody will come for.
+Error PostOffice::reclaimAbandoned(uint64_t &waits) {
+  constexpr ptrdiff_t kMaxParked = 1024;
+  auto isQuiet = [](const Mailbox &mailbox) {
+    return mailbox.streamId != Stream::kCaptured && !mailbox.page->status;
+  };
+  if (std::ssize(parked) < kMaxParked ||
+      std::ranges::count_if(parked, isQuiet) < kMaxParked)
+    return {};
+  ++waits;
+  if (Error error =
+          driver.check(driver.cuCtxSynchronize(), "wait for the device"))
+    return error;
+  Mailboxes quiet;
+  moveIf(parked, quiet, isQuiet);
+  recycle(quiet);
+  return {};
+}
+
 Error PostOffice::addSpare() {
+  RelaxedCapture relaxed(driver);
   void *page = nullptr;
   if (Error error =
           driver.check(driver.cuMemHostAlloc(&page, sizeof(Mailbox::Page),
@@ -96,8 +123,23 @@ void PostOffice::putBack(Mailboxes &mailboxes) {
   std::scoped_lock lock(mutex);
   moveIf(mailboxes, parked,
          [](const Mailbox &mailbox) { return mailbox.armed; });
-  for (Mailbox &mailbox : mailboxes)
+  recycle(mailboxes);
+}
+
+void PostOffice::reclaim(const Program &program) {
+  Mailboxes quiet;
+  std::scoped_lock lock(mutex);
+  moveIf(parked, quiet, [&](const Mailbox &mailbox) {
+    return mailbox.program == &program && !mailbox.page->status;
+  });
+  recycle(quiet);
+}
+
+void PostOffice::recycle(Mailboxes &mailboxes) {
+  for (Mailbox &mailbox : mailboxes) {
     mailbox.variant.reset();
+    mailbox.armed = false;
+  }
   spare.splice(spare.end(), mailboxes);
 }
 

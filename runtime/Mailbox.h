@@ -19,6 +19,8 @@
 
 namespace raddle::runtime {
 
+class Program;
+
 struct Mailbox {
   struct Page {
     volatile uint32_t status;
@@ -29,6 +31,8 @@ struct Mailbox {
 
   Page *page = nullptr;
   CUdeviceptr statusAddress = 0;
+  /// Only compared: it may have been released.
+  const Program *program = nullptr;
   /// The code whose sites the status refers to.
   std::shared_ptr<const abi::Variant> variant;
   /// Whether a kernel that may write the status was queued since the last wait.
@@ -40,8 +44,7 @@ struct Mailbox {
 /// Moves between owners by splicing, which allocates nothing.
 using Mailboxes = std::list<Mailbox>;
 
-/// Returns the first failure among `mailboxes`, whose stream has just been
-/// waited for, and disarms them all.
+/// Returns the first failure among `mailboxes`, and clears them all.
 Error collectFailure(Mailboxes &mailboxes);
 
 /// Keeps the mailboxes that no call holds. Every method needs the device's
@@ -51,26 +54,33 @@ public:
   explicit PostOffice(const Driver &driver) : driver(driver) {}
 
   /// Adds to `taken` those that this thread parked on `stream`, and sees to it
-  /// that the last one is for `variant`.
-  Error takeForCall(Stream stream,
-                    const std::shared_ptr<const abi::Variant> &variant,
-                    Mailboxes &taken);
+  /// that the last one is for `program`. Adds to `waits` if it had to wait for
+  /// the device.
+  Error takeForCall(Stream stream, const Program &program, Mailboxes &taken,
+                    uint64_t &waits);
 
   /// Returns those that any thread parked on `stream`.
   Mailboxes takeParked(Stream stream);
 
   /// Returns the first failure in a graph that a call was captured into. Those
-  /// mailboxes stay parked for ever, since it may be launched at any time.
+  /// mailboxes stay parked as long as their program lives, since the graph may
+  /// be launched at any time.
   Error collectCapturedFailure();
 
   /// Parks the armed ones and keeps the rest for reuse.
   void putBack(Mailboxes &mailboxes);
 
+  /// Takes back those of `program` that have no failure to report. Its work
+  /// must have ended.
+  void reclaim(const Program &program);
+
   /// Returns the memory to the driver. The device must be idle.
   void clear();
 
 private:
+  Error reclaimAbandoned(uint64_t &waits);
   Error addSpare();
+  void recycle(Mailboxes &mailboxes);
 
   const Driver &driver;
   std::mutex mutex;

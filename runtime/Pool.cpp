@@ -17,18 +17,24 @@ Error Pool::allocate(uint64_t bytes, Stream stream, CUdeviceptr &address,
   if (!stream.isCaptured() && holdsTooMuch())
     if (Error error = trim(waits))
       return error;
-  CUresult result = driver.cuMemAlloc(&address, bytes);
-  if (result == CUDA_ERROR_OUT_OF_MEMORY && !stream.isCaptured()) {
-    if (Error error = trim(waits))
-      return error;
-    result = driver.cuMemAlloc(&address, bytes);
-  }
-  if (Error error = driver.check(result, "allocate ", bytes, " bytes"))
+  if (Error error = obtain(bytes, stream, address, waits))
     return error;
 
   std::scoped_lock lock(mutex);
   markUsed(address, bytes);
   return {};
+}
+
+Error Pool::obtain(uint64_t bytes, Stream stream, CUdeviceptr &address,
+                   uint64_t &waits) {
+  RelaxedCapture relaxed(driver);
+  Result result = driver.cuMemAlloc(&address, bytes);
+  if (result == CUDA_ERROR_OUT_OF_MEMORY && !stream.isCaptured()) {
+    if (Error error = trim(waits))
+      return error;
+    result = driver.cuMemAlloc(&address, bytes);
+  }
+  return driver.check(result, "allocate ", bytes, " bytes");
 }
 
 bool Pool::reuse(uint64_t bytes, Stream stream, CUdeviceptr &address) {
@@ -47,17 +53,21 @@ bool Pool::reuse(uint64_t bytes, Stream stream, CUdeviceptr &address) {
 }
 
 /// Sizes that never repeat, or streams that are gone, would otherwise pile up
-/// until other users of the GPU run out.
+/// until other users of the GPU run out. A small block costs the driver far
+/// more than its bytes, so their number counts too.
 bool Pool::holdsTooMuch() {
   constexpr uint64_t kSlackBytes = 256 << 20;
+  constexpr size_t kSlackBlocks = 1 << 14;
   std::scoped_lock lock(mutex);
-  return idleBytes > 4 * peakBytes + kSlackBytes;
+  return idleBytes > 4 * peakBytes + kSlackBytes ||
+         idle.size() > 4 * peakBlocks + kSlackBlocks;
 }
 
 void Pool::markUsed(CUdeviceptr address, uint64_t bytes) {
   used.emplace(address, bytes);
   usedBytes += bytes;
   peakBytes = std::max(peakBytes, usedBytes);
+  peakBlocks = std::max(peakBlocks, used.size());
 }
 
 bool Pool::free(CUdeviceptr address, Stream stream) {
@@ -71,6 +81,17 @@ bool Pool::free(CUdeviceptr address, Stream stream) {
   return true;
 }
 
+void Pool::discard(CUdeviceptr address) {
+  {
+    std::scoped_lock lock(mutex);
+    auto block = used.extract(address);
+    if (!block)
+      return;
+    usedBytes -= block.mapped();
+  }
+  driver.cuMemFree(address);
+}
+
 Error Pool::trim(uint64_t &waits) {
   // The lock keeps out blocks that the wait would not cover.
   std::scoped_lock lock(mutex);
@@ -80,10 +101,13 @@ Error Pool::trim(uint64_t &waits) {
   if (Error error =
           driver.check(driver.cuCtxSynchronize(), "wait for the device"))
     return error;
-  for (auto [key, address] : idle)
-    driver.cuMemFree(address);
-  idle.clear();
-  idleBytes = 0;
+  for (; !idle.empty(); idle.erase(idle.begin())) {
+    auto [key, address] = *idle.begin();
+    if (Error error =
+            driver.check(driver.cuMemFree(address), "give back idle memory"))
+      return error;
+    idleBytes -= key.second;
+  }
   return {};
 }
 

@@ -41,6 +41,14 @@ public:
   /// Returns false if `address` is not a block in use.
   bool free(CUdeviceptr address, Stream stream);
 
+  /// Returns a block in use to the driver. No work may be using it.
+  void discard(CUdeviceptr address);
+
+  /// Allocates from the driver, and gives up the idle blocks if that makes
+  /// room. The pool keeps no record of the memory.
+  Error obtain(uint64_t bytes, Stream stream, CUdeviceptr &address,
+               uint64_t &waits);
+
   /// Returns every block to the driver. The device must be idle.
   void clear();
 
@@ -60,6 +68,7 @@ private:
   uint64_t usedBytes = 0;
   uint64_t peakBytes = 0;
   uint64_t idleBytes = 0;
+  size_t peakBlocks = 0;
 };
 
 } // namespace raddle::runtime

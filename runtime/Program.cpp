@@ -18,6 +18,7 @@ Error Program::load(uint32_t flags) {
             device->externals.find(wanted->name, externals.emplace_back()))
       return error;
   return device->withContext([&] {
+    RelaxedCapture relaxed(device->driver);
     for (const abi::Module *code : variant->modules.all())
       if (Error error = loadModule(*code, flags & RADDLE_LOAD_CUBIN_ONLY))
         return error;
@@ -30,10 +31,13 @@ Error Program::load(uint32_t flags) {
 Program::~Program() {
   const Driver &driver = device->driver;
   (void)device->withContext([&] {
-    driver.cuCtxSynchronize();
+    RelaxedCapture relaxed(driver);
+    // Its streams may be gone, so only a wait for the whole device will do.
+    if (!mayBeRunning || driver.cuCtxSynchronize() == CUDA_SUCCESS)
+      device->postOffice.reclaim(*this);
     graphs.clear();
     for (CUdeviceptr address : kept)
-      device->pool.free(address, Stream());
+      device->pool.discard(address);
     for (CUmodule module : modules)
       driver.cuModuleUnload(module);
     for (CUdeviceptr address : constants)
@@ -66,7 +70,7 @@ Error Program::chooseVariant() {
 Error Program::loadModule(const abi::Module &code, bool cubinOnly) {
   const Driver &driver = device->driver;
   CUmodule module = nullptr;
-  CUresult result =
+  Result result =
       driver.cuModuleLoadDataEx(&module, code.cubin.data, 0, nullptr, nullptr);
 
   char log[2048] = {};
@@ -100,28 +104,44 @@ Error Program::findFunctions() {
   return {};
 }
 
+/// The default stream would wait for the caller's work, and cannot be used
+/// while a blocking stream is captured. So the uploads have a stream of their
+/// own.
 Error Program::uploadConstants() {
+  if (!variant->constants.size)
+    return {};
+  const Driver &driver = device->driver;
+  CUstream stream = nullptr;
+  if (Error error =
+          driver.check(driver.cuStreamCreate(&stream, CU_STREAM_NON_BLOCKING),
+                       "make a stream for the constants"))
+    return error;
+  Error error = queueUploads(stream);
+  Error unfinished =
+      driver.check(driver.cuStreamSynchronize(stream), "upload the constants");
+  driver.cuStreamDestroy(stream);
+  mayBeRunning = unfinished != nullptr;
+  return std::move(error ? error : unfinished);
+}
+
+Error Program::queueUploads(CUstream stream) {
   const Driver &driver = device->driver;
   for (const abi::Constant *constant : variant->constants.all()) {
     CUdeviceptr address = 0;
-    if (Error error = driver.check(
-            driver.cuMemAlloc(&address, std::max<uint64_t>(constant->size, 1)),
-            "allocate ", constant->size, " bytes for a constant"))
+    uint64_t waits = 0;
+    if (Error error = device->pool.obtain(std::max<uint64_t>(constant->size, 1),
+                                          {stream}, address, waits))
       return error;
     constants.push_back(address);
     if (!constant->size)
       continue;
     if (Error error = driver.check(
             driver.cuMemcpyHtoDAsync(address, artifact->getData(*constant),
-                                     constant->size, nullptr),
+                                     constant->size, stream),
             "upload a constant"))
       return error;
   }
-  if (constants.empty())
-    return {};
-  // Calls may come on streams that do not wait for the default one.
-  return driver.check(driver.cuStreamSynchronize(nullptr),
-                      "upload the constants");
+  return {};
 }
 
 Error Program::allowSharedMemory(uint64_t kernel, uint64_t bytes) {

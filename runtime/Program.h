@@ -41,12 +41,15 @@ public:
   std::shared_ptr<const abi::Variant> variant;
   std::vector<uint64_t> constants;
   std::vector<External> externals;
+  /// Whether any call has returned before its work was done.
+  std::atomic<bool> mayBeRunning = false;
 
 private:
   struct Function {
     CUfunction handle = nullptr;
-    /// The dynamic shared memory that it may be launched with.
-    std::atomic<uint64_t> sharedLimit = 48 << 10;
+    /// The dynamic shared memory that it has been allowed. The driver's default
+    /// is not counted on, since static shared memory takes from it.
+    std::atomic<uint64_t> sharedLimit = 0;
     /// For a cooperative kernel, whose blocks are always of one size.
     std::atomic<uint64_t> residentBlocks = 0;
   };
@@ -55,6 +58,7 @@ private:
   Error loadModule(const abi::Module &code, bool cubinOnly);
   Error findFunctions();
   Error uploadConstants();
+  Error queueUploads(CUstream stream);
   Error allowSharedMemory(uint64_t kernel, uint64_t bytes);
 
   std::vector<CUmodule> modules;

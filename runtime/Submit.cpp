@@ -144,7 +144,7 @@ Error Call::drive(size_t index) {
   return {};
 }
 
-/// For a driver that has no conditional nodes, the host reads the selector.
+/// Where a graph cannot be had, the host reads the selector.
 Error Call::driveConditional(size_t index) {
   if (stream.isCaptured())
     return invalidArgument(

@@ -41,7 +41,8 @@ typedef enum RaddleErrorCode {
   /// An assertion, shape check or bounds check of the program failed. The
   /// message reads "FILE:LINE:COLUMN: text".
   RADDLE_ERROR_CHECK_FAILED = 5,
-  /// The driver failed. The message has the step and the driver's error name.
+  /// The driver failed. The message has the step, the driver's function and its
+  /// error name, and says if that error lasts until the process restarts.
   RADDLE_ERROR_DRIVER = 6,
   /// An external function is not registered, or failed.
   RADDLE_ERROR_EXTERNAL = 7,
@@ -66,7 +67,8 @@ typedef struct CUstream_st *RaddleStream;
 RaddleError *raddleDeviceOpen(const char *driver, int ordinal,
                               RaddleDevice **device);
 
-/// Memory that was not freed goes when the device and its last program do.
+/// Memory that was not freed goes when the device and its last program do,
+/// after a wait for the whole device.
 void raddleDeviceRelease(RaddleDevice *device);
 
 const char *raddleDeviceName(const RaddleDevice *device);
@@ -241,7 +243,8 @@ RaddleError *raddleProgramLoad(RaddleDevice *device, RaddleArtifact *artifact,
 /// Which of the artifact's architectures was loaded: the latest that fits.
 int raddleProgramArch(const RaddleProgram *program);
 
-/// Waits for the device first.
+/// If any call of it did not wait, this waits for the whole device first, which
+/// CUDA forbids while any stream is being captured.
 void raddleProgramRelease(RaddleProgram *program);
 
 /// Stands in for the pool, for one call's results and temporaries. Both

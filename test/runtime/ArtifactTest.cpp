@@ -118,7 +118,8 @@ TEST(Device, SaysWhatIsWrongWithTheDriver) {
 
 TEST_F(Runtime, CanInsistOnTheCubin) {
   EXPECT_EQ(tryLoad("scale", RADDLE_LOAD_CUBIN_ONLY),
-            "cannot load the kernels' cubin: CUDA_ERROR_NO_BINARY_FOR_GPU");
+            "cannot load the kernels' cubin: cuModuleLoadDataEx gave "
+            "CUDA_ERROR_NO_BINARY_FOR_GPU");
 }
 
 TEST_F(Runtime, RefusesCodeForAnotherGpu) {

@@ -1,6 +1,6 @@
 raddle_add_tool(raddle-emit raddle-emit.cpp LINK RaddlePipeline)
 
-foreach(name checks scale steered swap update)
+foreach(name checks everything scale steered swap update)
   set(source ${CMAKE_CURRENT_SOURCE_DIR}/Inputs/${name}.mlir)
   add_custom_command(OUTPUT ${name}.so
     COMMAND raddle-emit artifact < ${source} > ${name}.so
@@ -14,7 +14,8 @@ target_link_libraries(RaddleSpyDriver PUBLIC CUDA::headers ${CMAKE_DL_LIBS})
 target_compile_definitions(RaddleSpyDriver PRIVATE RADDLE_SIMULATOR="../../lib/libraddle_sim.so")
 add_dependencies(RaddleSpyDriver raddle_sim)
 
-raddle_add_unittest(raddle-runtime-test ArtifactTest.cpp CallTest.cpp GraphTest.cpp ${artifacts}
+raddle_add_unittest(raddle-runtime-test
+  ArtifactTest.cpp CallTest.cpp EnduranceTest.cpp FailureTest.cpp GraphTest.cpp ${artifacts}
   LINK RaddleRuntime RaddleSpyDriver GTest::gmock)
 target_compile_definitions(raddle-runtime-test PRIVATE
   RADDLE_ARTIFACTS="."

@@ -243,43 +243,56 @@ TEST_F(Runtime, GivesIdleMemoryBackWhenTheDeviceIsFull) {
   void *data = nullptr;
   ASSERT_EQ(outcome(raddleAllocate(device, 64, nullptr, &data)), "ok");
   ASSERT_EQ(outcome(raddleFree(device, data, nullptr)), "ok");
-  spy::interfere = [](const std::string &function) {
-    bool full = spy::count("cuMemAlloc") > spy::count("cuMemFree");
-    return full && function == "cuMemAlloc" ? CUDA_ERROR_OUT_OF_MEMORY
-                                            : CUDA_SUCCESS;
-  };
+  SIMULATOR(raddleSimSetMemory)(4096);
   EXPECT_EQ(outcome(raddleAllocate(device, 4096, nullptr, &data)), "ok");
-  EXPECT_EQ(outcome(raddleAllocate(device, 4096, nullptr, &data)),
-            "cannot allocate 4096 bytes: CUDA_ERROR_OUT_OF_MEMORY");
+  EXPECT_EQ(
+      outcome(raddleAllocate(device, 1, nullptr, &data)),
+      "cannot allocate 1 bytes: cuMemAlloc gave CUDA_ERROR_OUT_OF_MEMORY");
 }
 
-TEST_F(Runtime, SurvivesTheFailureOfEachDriverCall) {
-  const std::set<std::string> cleanups = {"cuCtxPopCurrent", "cuCtxSynchronize",
-                                          "cuGetErrorName",  "cuMemFree",
-                                          "cuMemFreeHost",   "cuModuleUnload"};
-  int failures = 0;
-  for (int victim = 0;; ++victim) {
-    RaddleValue x = tensor({1, 2, 3, 4}, /*skew=*/4), y = tensor({});
-    int position = 0;
-    spy::interfere = [&](const std::string &function) {
-      if (cleanups.contains(function) || position++ != victim)
-        return CUDA_SUCCESS;
-      return CUDA_ERROR_INVALID_VALUE;
-    };
-    std::string result = tryLoad("update");
-    if (result == "ok")
-      result = Call(3)(programs.back(), {x, y});
-    spy::interfere = nullptr;
-    if (result == "ok") {
-      EXPECT_THAT(fetch(x), ElementsAre(11, 22, 33, 44));
-    } else {
-      EXPECT_THAT(result, HasSubstr("CUDA_ERROR_INVALID_VALUE"));
-      ++failures;
-    }
-    if (position <= victim)
-      break;
-  }
-  EXPECT_GE(failures, 10);
+TEST_F(Runtime, GivesIdleMemoryToAProgramsConstants) {
+  void *data = nullptr;
+  SIMULATOR(raddleSimSetMemory)(64);
+  ASSERT_EQ(outcome(raddleAllocate(device, 64, nullptr, &data)), "ok");
+  EXPECT_THAT(tryLoad("update"), HasSubstr("CUDA_ERROR_OUT_OF_MEMORY"));
+  ASSERT_EQ(outcome(raddleFree(device, data, nullptr)), "ok");
+  EXPECT_EQ(tryLoad("update"), "ok");
+}
+
+TEST_F(Runtime, KnowsBothNamesOfTheDefaultStream) {
+  Call call(2);
+  call.options.flags = 0;
+  ASSERT_EQ(call(load("checks"), {tensor({1, -1}), integer(1)}), "ok");
+  EXPECT_THAT(outcome(raddleWait(device, CU_STREAM_LEGACY)),
+              HasSubstr("the second"));
+}
+
+TEST_F(Runtime, KeepsAFailureFromOtherStreamsWhenItCannotWait) {
+  RaddleProgram *program = load("checks");
+  RaddleValue good = tensor({1, 2}), bad = tensor({1, -2});
+  spy::interfere = [](const std::string &function) {
+    return function == "cuStreamSynchronize" ? CUDA_ERROR_UNKNOWN
+                                             : CUDA_SUCCESS;
+  };
+  Call call(2);
+  EXPECT_THAT(call(program, {bad, integer(1)}),
+              HasSubstr("cuStreamSynchronize gave CUDA_ERROR_UNKNOWN"));
+  spy::interfere = nullptr;
+  // This stream waits for the default one, where the kernel has yet to fail.
+  call.options.stream = CU_STREAM_PER_THREAD;
+  EXPECT_EQ(call(program, {good, integer(1)}), "ok");
+}
+
+TEST_F(Runtime, SaysThatAKernelsFaultSticks) {
+  RaddleProgram *program = load("scale");
+  RaddleValue good = tensor({1}), tooShort = tensor({1});
+  tooShort.shape[0] = 2;
+  for (const RaddleValue &x : {tooShort, good})
+    EXPECT_THAT(
+        Call(1)(program, {scalar(2), x}),
+        HasSubstr("gave CUDA_ERROR_ILLEGAL_ADDRESS; earlier work on the "
+                  "GPU has failed, and CUDA gives this error until the "
+                  "process restarts"));
 }
 
 TEST_F(Runtime, KeepsEachThreadsFailuresApart) {

@@ -8,6 +8,7 @@
 #include "test/runtime/SpyDriver.h"
 
 #include <gmock/gmock.h>
+#include <map>
 #include <string>
 #include <vector>
 
@@ -29,11 +30,65 @@ inline std::string findArtifact(const std::string &name) {
   return RADDLE_ARTIFACTS "/" + name + ".so";
 }
 
+/// What the driver holds for its users, by kind. Kinds with none are left out.
+using Objects = std::map<std::string, uint64_t>;
+
+inline Objects liveObjects() {
+  RaddleSimObjects live;
+  SIMULATOR(raddleSimReadObjects)(&live);
+  Objects objects = {{"device bytes", live.deviceBytes},
+                     {"device allocations", live.deviceAllocations},
+                     {"host allocations", live.hostAllocations},
+                     {"modules", live.modules},
+                     {"streams", live.streams},
+                     {"events", live.events},
+                     {"graphs", live.graphs},
+                     {"executables", live.executables},
+                     {"retains", live.contextRetains},
+                     {"pushes", live.contextPushes}};
+  std::erase_if(objects, [](const auto &kind) { return !kind.second; });
+  return objects;
+}
+
+/// Calls the simulator as an application would, with the context current.
+template <typename Function, typename... Arguments>
+CUresult inContext(Function function, Arguments... arguments) {
+  CUcontext context = nullptr;
+  SIMULATOR(cuDevicePrimaryCtxRetain)(&context, 0);
+  SIMULATOR(cuCtxPushCurrent)(context);
+  CUresult result = function(arguments...);
+  SIMULATOR(cuCtxPopCurrent)(&context);
+  SIMULATOR(cuDevicePrimaryCtxRelease)(0);
+  return result;
+}
+#define DRIVE(name, ...) inContext(SIMULATOR(name), __VA_ARGS__)
+
+/// Without a retain of the test's own, the runtime's last release would reset
+/// the context, and so hide what it had leaked.
+inline void retainContext() {
+  CUcontext context = nullptr;
+  SIMULATOR(cuInit)(0);
+  SIMULATOR(cuDevicePrimaryCtxRetain)(&context, 0);
+}
+
+/// Leaves the simulator as it is in a new process.
+inline void resetSimulator() {
+  spy::interfere = nullptr;
+  SIMULATOR(raddleSimFailCall)(0, CUDA_SUCCESS);
+  SIMULATOR(raddleSimClearFault)();
+  SIMULATOR(raddleSimSetArch)("sm_90");
+  SIMULATOR(raddleSimSetMemory)(0);
+  SIMULATOR(raddleSimSetDriverVersion)(CUDA_VERSION);
+  for (uint64_t retains = liveObjects()["retains"]; retains; --retains)
+    SIMULATOR(cuDevicePrimaryCtxRelease)(0);
+}
+
 /// Fails any test after which the driver still holds something.
 class Runtime : public testing::Test {
 protected:
   void SetUp() override {
-    SIMULATOR(raddleSimSetArch)("sm_90");
+    resetSimulator();
+    retainContext();
     ASSERT_EQ(outcome(raddleDeviceOpen(RADDLE_SPY, 0, &device)), "ok");
   }
 
@@ -42,13 +97,8 @@ protected:
     raddleDeviceRelease(device);
     for (RaddleProgram *program : programs)
       raddleProgramRelease(program);
-    for (auto [take, give] :
-         {std::pair("cuMemAlloc", "cuMemFree"),
-          {"cuMemHostAlloc", "cuMemFreeHost"},
-          {"cuModuleLoadDataEx", "cuModuleUnload"},
-          {"cuCtxPushCurrent", "cuCtxPopCurrent"},
-          {"cuDevicePrimaryCtxRetain", "cuDevicePrimaryCtxRelease"}})
-      EXPECT_EQ(spy::count(take), spy::count(give)) << take;
+    EXPECT_EQ(liveObjects(), (Objects{{"retains", 1}}));
+    resetSimulator();
   }
 
   std::string tryLoad(const std::string &name, uint32_t flags = 0) {

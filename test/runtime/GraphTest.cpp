@@ -3,6 +3,7 @@
 #include "test/runtime/Fixture.h"
 
 #include <map>
+#include <utility>
 
 namespace {
 
@@ -15,11 +16,11 @@ protected:
   }
 
   void TearDown() override {
+    if (captured)
+      DRIVE(cuGraphExecDestroy, captured);
+    if (stream)
+      DRIVE(cuStreamDestroy, stream);
     Runtime::TearDown();
-    SIMULATOR(raddleSimSetDriverVersion)(CUDA_VERSION);
-    EXPECT_EQ(spy::count("cuGraphCreate"), spy::count("cuGraphDestroy"));
-    EXPECT_EQ(spy::count("cuGraphInstantiateWithFlags"),
-              spy::count("cuGraphExecDestroy"));
   }
 
   /// Returns the result, and leaves in `called` what the driver was asked.
@@ -34,28 +35,34 @@ protected:
     return fetch(y)[0];
   }
 
+  void beginCapture(unsigned flags) {
+    DRIVE(cuStreamCreate, &stream, flags);
+    DRIVE(cuStreamBeginCapture, stream, CU_STREAM_CAPTURE_MODE_GLOBAL);
+  }
+
+  /// Expects the capture to be alive.
+  void endCapture() {
+    CUgraph graph = nullptr;
+    ASSERT_EQ(DRIVE(cuStreamEndCapture, stream, &graph), CUDA_SUCCESS);
+    EXPECT_EQ(DRIVE(cuGraphInstantiate, &captured, graph, 0), CUDA_SUCCESS);
+    DRIVE(cuGraphDestroy, graph);
+  }
+
   /// Captures a call, and returns what it said.
   std::string capture(RaddleProgram *callee,
                       const std::vector<RaddleValue> &arguments) {
-    CUcontext context = nullptr;
-    SIMULATOR(cuDevicePrimaryCtxRetain)(&context, 0);
-    SIMULATOR(cuCtxSetCurrent)(context);
-    SIMULATOR(cuDevicePrimaryCtxRelease)(0);
-    SIMULATOR(cuStreamCreate)(&stream, CU_STREAM_NON_BLOCKING);
-    SIMULATOR(cuStreamBeginCapture)(stream, CU_STREAM_CAPTURE_MODE_GLOBAL);
+    beginCapture(CU_STREAM_NON_BLOCKING);
     call.options.stream = stream;
     call.options.flags = 0;
     std::string said = call(callee, arguments);
-    CUgraph graph = nullptr;
-    EXPECT_EQ(SIMULATOR(cuStreamEndCapture)(stream, &graph), CUDA_SUCCESS);
-    EXPECT_EQ(SIMULATOR(cuGraphInstantiate)(&captured, graph, 0), CUDA_SUCCESS);
+    endCapture();
     return said;
   }
 
   std::string replay(const RaddleValue &x, float value) {
     EXPECT_EQ(outcome(raddleCopyToDevice(device, x.data, &value, 4, stream)),
               "ok");
-    EXPECT_EQ(SIMULATOR(cuGraphLaunch)(captured, stream), CUDA_SUCCESS);
+    EXPECT_EQ(DRIVE(cuGraphLaunch, captured, stream), CUDA_SUCCESS);
     return outcome(raddleWait(device, stream));
   }
 
@@ -106,6 +113,18 @@ TEST_F(Graphs, BuildsAgainIfAnUpdateIsRefused) {
   EXPECT_THAT(fetch(y), ElementsAre(4));
 }
 
+TEST_F(Graphs, TheHostSteersIfTheGraphIsNotSupported) {
+  RaddleValue x = tensor({1});
+  spy::interfere = [](const std::string &function) {
+    return function == "cuGraphInstantiateWithFlags" ? CUDA_ERROR_NOT_SUPPORTED
+                                                     : CUDA_SUCCESS;
+  };
+  EXPECT_EQ(call(program, {x, scalar(100)}), "ok");
+  EXPECT_THAT(fetch(y), ElementsAre(128));
+  EXPECT_EQ(run(x, 3), 4);
+  EXPECT_EQ(called["cuGraphCreate"], 0);
+}
+
 TEST_F(Graphs, TheHostSteersOnAnOlderDriver) {
   SIMULATOR(raddleSimSetDriverVersion)(12000);
   raddleDeviceRelease(device);
@@ -150,6 +169,32 @@ TEST_F(Graphs, ACallThatMustWaitSaysSoAndLeavesTheCaptureAlive) {
   call.results.assign(3, {});
   EXPECT_THAT(capture(load("update"), {tensor({1, 2, 3, 4}), tensor({})}),
               HasSubstr("must wait for the device"));
+}
+
+TEST_F(Graphs, ALoadLeavesACaptureAlive) {
+  beginCapture(CU_STREAM_DEFAULT);
+  RaddleProgram *update = load("update");
+  endCapture();
+  RaddleValue x = tensor({1, 2, 3, 4});
+  ASSERT_EQ(Call(3)(update, {x, tensor({})}), "ok");
+  EXPECT_THAT(fetch(x), ElementsAre(11, 22, 33, 44));
+}
+
+TEST_F(Graphs, AColdCallOnAnotherStreamLeavesACaptureAlive) {
+  RaddleValue x = tensor({1});
+  beginCapture(CU_STREAM_NON_BLOCKING);
+  call.options.flags = 0;
+  EXPECT_EQ(call(program, {x, scalar(100)}), "ok");
+  endCapture();
+  EXPECT_THAT(fetch(y), ElementsAre(128));
+}
+
+TEST_F(Graphs, AProgramWhoseCallsAllWaitedCanGoDuringACapture) {
+  EXPECT_EQ(run(tensor({1}), 100), 128);
+  beginCapture(CU_STREAM_NON_BLOCKING);
+  raddleProgramRelease(std::exchange(programs.back(), nullptr));
+  endCapture();
+  EXPECT_EQ(liveObjects()["modules"], 0U);
 }
 
 } // namespace

@@ -5,18 +5,8 @@
 #include "runtime/Driver.h"
 
 #include <dlfcn.h>
-#include <map>
-#include <mutex>
-
-static std::mutex mutex;
-static std::map<std::string, int> counts;
 
 std::function<CUresult(const std::string &)> spy::interfere;
-
-int spy::count(const std::string &function) {
-  std::scoped_lock lock(mutex);
-  return counts[function];
-}
 
 void *spy::findInSimulator(const char *symbol) {
   static void *simulator = dlopen(RADDLE_SIMULATOR, RTLD_NOW | RTLD_LOCAL);
@@ -25,16 +15,13 @@ void *spy::findInSimulator(const char *symbol) {
 
 template <const char *Symbol, typename... Arguments>
 static CUresult forward(Arguments... arguments) {
-  std::string name = Symbol;
-  name = name.substr(0, name.find('_'));
-  if (spy::interfere)
-    if (CUresult result = spy::interfere(name))
+  if (spy::interfere) {
+    std::string name = Symbol;
+    if (CUresult result = spy::interfere(name.substr(0, name.find('_'))))
       return result;
-  CUresult result = reinterpret_cast<CUresult (*)(Arguments...)>(
-      spy::findInSimulator(Symbol))(arguments...);
-  std::scoped_lock lock(mutex);
-  counts[name] += result == CUDA_SUCCESS;
-  return result;
+  }
+  static void *function = spy::findInSimulator(Symbol);
+  return reinterpret_cast<CUresult (*)(Arguments...)>(function)(arguments...);
 }
 
 // An indirect function can be defined without spelling out its parameters.

@@ -14,11 +14,8 @@
 
 namespace spy {
 
-/// How often a function was called and succeeded, by its name without a
-/// version.
-int count(const std::string &function);
-
-/// Asked before each call. A result other than success is returned instead.
+/// Asked before each call, with its name without a version. A result other than
+/// success is returned instead.
 extern std::function<CUresult(const std::string &function)> interfere;
 
 /// Returns the simulator's own function.
