@@ -130,5 +130,5 @@ class Device:
         self.drive("cuEventRecord", end, None)
         self.call("raddleWait", self.handle, None)
         milliseconds = c_float()
-        self.drive("cuEventElapsedTime_v2", byref(milliseconds), start, end)
+        self.drive("cuEventElapsedTime", byref(milliseconds), start, end)
         return milliseconds.value / 1000

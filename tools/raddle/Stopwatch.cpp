@@ -64,7 +64,9 @@ FailureOr<double> Stopwatch::time(function_ref<LogicalResult()> queue) {
   float milliseconds = 0;
   DRIVE(cuEventRecord, end, nullptr);
   DRIVE(cuEventSynchronize, end);
-  if (!DRIVE(cuEventElapsedTime, &milliseconds, start, end))
+  // The version that cuda.h picks is missing from drivers before 570.
+  if (!drive<decltype(cuEventElapsedTime)>("cuEventElapsedTime", &milliseconds,
+                                           start, end))
     return failure();
   return milliseconds * 1e-3;
 }
