@@ -30,7 +30,9 @@ _ABANDONED_SECONDS = 3600
 
 def save(artifact: _native.Artifact, path: Path) -> None:
     """Writes the whole file, or leaves what was there."""
-    partial = path.with_name(f"{path.name}.{secrets.token_hex(8)}.partial")
+    # A name that is as long as it may be has no room for a suffix.
+    stem = os.fsdecode(os.fsencode(path.name)[:128])
+    partial = path.with_name(f"{stem}.{secrets.token_hex(8)}.partial")
     try:
         with partial.open("xb") as file:
             artifact.write_to(file)

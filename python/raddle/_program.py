@@ -84,13 +84,20 @@ class Program:
         return f"<raddle.Program @{self.name}({arguments}) -> ({results})>"
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Writes the artifact, for `raddle.load`, the command or the C API."""
-        if os.path.exists(path) and not os.path.isfile(path):
-            # A device or a pipe must not be replaced.
-            with open(path, "wb") as file:
-                self._artifact.write_to(file)
-        else:
-            _cache.save(self._artifact, Path(path).resolve())
+        """Writes the artifact, for `raddle.load`, the command or the C API.
+
+        If that fails, a file that was at `path` stays as it was.
+        """
+        try:
+            if os.path.exists(path) and not os.path.isfile(path):
+                # A device or a pipe must not be replaced.
+                with open(path, "wb") as file:
+                    self._artifact.write_to(file)
+            else:
+                _cache.save(self._artifact, Path(path).resolve())
+        except OSError as error:
+            # It names the temporary file, or none.
+            raise OSError(error.errno, error.strerror, os.fspath(path)) from None
 
     def explain(self, format: Literal["text", "json", "html"] = "text") -> str:
         """Its kernels, its memory, and why it copies, on the latest of its architectures."""
