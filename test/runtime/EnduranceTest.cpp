@@ -73,9 +73,11 @@ static int64_t heapBytes() {
 }
 
 TEST_F(Endurance, CallsFromEightThreadsKeepMemoryFlat) {
-  constexpr bool kIsSanitized =
-      __has_feature(address_sanitizer) || __has_feature(thread_sanitizer);
-  constexpr int kCalls = kIsSanitized ? 10000 : 100000;
+#if __has_feature(address_sanitizer) || __has_feature(thread_sanitizer)
+  constexpr int kCalls = 10000;
+#else
+  constexpr int kCalls = 100000;
+#endif
   std::array<CUstream, kThreads> streams = {};
   for (CUstream &stream : streams)
     DRIVE(cuStreamCreate, &stream, CU_STREAM_NON_BLOCKING);
