@@ -57,12 +57,13 @@ constexpr Feature kFeatures[] = {
     {"cvt rn|rz tf32", {78, 90}},
     {"mbarrier acquire|release", {80, 80}},
     {"barrier relaxed|acquire|release", {80, 90}},
-    {"mbarrier shared::cluster|relaxed|expect_tx", {80, 90}},
+    {"mbarrier shared::cluster|expect_tx", {80, 90}},
     {"bulk|elect|mbarrier_init|tensormap|proxy.async|u16x2|s16x2", {80, 90}},
     {"min|max relu", {80, 90}},
     {"wgmma|setmaxnreg", {80, 90, true}},
     {"cvt satfinite", {81, 80}},
     {"param::entry|param::func", {83, 30}},
+    {"mbarrier relaxed", {86, 90}},
     {"bulk shared::cta.global", {86, 90}},
 };
 
