@@ -3,6 +3,7 @@
 #include "test/runtime/Fixture.h"
 
 #include <array>
+#include <cstdlib>
 #include <malloc.h>
 #include <thread>
 #include <utility>
@@ -73,11 +74,7 @@ static int64_t heapBytes() {
 }
 
 TEST_F(Endurance, CallsFromEightThreadsKeepMemoryFlat) {
-#if __has_feature(address_sanitizer) || __has_feature(thread_sanitizer)
-  constexpr int kCalls = 10000;
-#else
-  constexpr int kCalls = 100000;
-#endif
+  const int calls = std::getenv("RADDLE_SANITIZED") ? 10000 : 100000;
   std::array<CUstream, kThreads> streams = {};
   for (CUstream &stream : streams)
     DRIVE(cuStreamCreate, &stream, CU_STREAM_NON_BLOCKING);
@@ -99,7 +96,7 @@ TEST_F(Endurance, CallsFromEightThreadsKeepMemoryFlat) {
   run(10 * kKinds);
   Objects before = liveObjects();
   int64_t heapBefore = heapBytes();
-  run(kCalls / kThreads);
+  run(calls / kThreads);
   int64_t growth = heapBytes() - heapBefore;
   RecordProperty("heap growth", growth);
   EXPECT_EQ(liveObjects(), before);

@@ -44,7 +44,7 @@ function(add_sanitized_test original sanitizer)
   add_dependencies(raddle-sanitized-tests ${name})
   add_test(NAME ${name} COMMAND ${name} --gtest_brief=1 CONFIGURATIONS Sanitize
     WORKING_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/${sanitizer}/test/runtime)
-  set_tests_properties(${name} PROPERTIES LABELS sanitize)
+  set_tests_properties(${name} PROPERTIES LABELS sanitize ENVIRONMENT RADDLE_SANITIZED=1)
 endfunction()
 
 foreach(sanitizer address thread)

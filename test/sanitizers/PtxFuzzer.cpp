@@ -1,6 +1,7 @@
 //===- PtxFuzzer.cpp - Loads any text as a module, and runs nothing -------===//
 
 #include "simulator/driver/Device.h"
+#include "simulator/raddle_sim.h"
 
 #include <cuda.h>
 
@@ -17,7 +18,7 @@ extern "C" int LLVMFuzzerInitialize(int *, char ***) {
   cuDevicePrimaryCtxRetain(&context, 0);
   cuCtxSetCurrent(context);
   // Valid PTX may declare variables as large as the GPU's memory.
-  Device::get().arch->memoryBytes = 1 << 20;
+  raddleSimSetMemory(1 << 20);
   return 0;
 }
 

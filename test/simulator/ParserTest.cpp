@@ -80,15 +80,23 @@ TEST(Parser, RefusesSizesThatWouldWrap) {
   EXPECT_TRUE(reports(declaring(".shared .align 0x8000000000000000 .b8 x[1];"),
                       {"alignment"}));
   EXPECT_TRUE(reports(
-      declaring(".entry k(.param .b8 a[4294967295], .param .b8 b[9]) {}"),
-      {"more than 32764 bytes of parameters"}));
-  EXPECT_TRUE(reports(
       declaring(".shared .b8 x[1]; .extern .shared .align 65536 .b8 y[];",
                 "mov.u32 %r0, x; mov.u32 %r1, y;"),
       {"65536 bytes of shared memory"}));
   for (const char *bound : {".reqnctapercluster 0", ".maxntid 4294967328"})
     EXPECT_TRUE(reports(run("", {.directives = bound}), {"an extent of"}));
   EXPECT_TRUE(reports(run("mov.b32 %r0, 0f13f800000;"), {"is no number"}));
+}
+
+TEST(Parser, LimitsTheBytesOfParameters) {
+  resetDevice();
+  CUmodule module = nullptr;
+  EXPECT_EQ(cuModuleLoadData(&module, R"(
+    .version 8.1 .target sm_90 .address_size 64
+    .entry k(.param .b8 a[4294967295], .param .b8 b[9]) {})"),
+            CUDA_ERROR_INVALID_PTX);
+  EXPECT_STREQ(raddleSimLastFault(),
+               "kernel k has more than 32764 bytes of parameters");
 }
 
 TEST(Parser, RefusesAnEndlessOpcode) {
