@@ -117,6 +117,12 @@ def test_it_is_small_and_stands_alone(installation):
         assert not any(name in needed for name in ["LLVM", "MLIR", "not found", str(BUILD)])
 
 
+def test_it_carries_the_licence(installation):
+    (info,) = installation.packages.glob("raddle-*.dist-info")
+    assert "License-Expression: Apache-2.0 WITH LLVM-exception" in (info / "METADATA").read_text()
+    assert (info / "licenses" / "LICENSE").read_text() == (ROOT / "LICENSE").read_text()
+
+
 def test_mlp_from_python(installation):
     assert "agrees with NumPy's" in installation.python("mlp.py", "--device", "sim")
     assert len(list(installation.folder.glob(".cache/raddle/*.so"))) >= 1
