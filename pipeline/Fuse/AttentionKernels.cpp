@@ -25,17 +25,6 @@ static constexpr size_t kMaxProducers = 64;
 /// The size of a payload that is cheap enough to run again for each head.
 static constexpr size_t kMaxCheapOps = 16;
 
-/// Returns the uses by which `op`, or its payload, reads tensors.
-static SmallVector<OpOperand *> getTensorReads(Operation *op) {
-  SmallVector<OpOperand *> reads;
-  op->walk([&](Operation *inner) {
-    for (OpOperand &operand : inner->getOpOperands())
-      if (isa<TensorType>(operand.get().getType()) && !isUnread(operand))
-        reads.push_back(&operand);
-  });
-  return reads;
-}
-
 static bool isReshape(Operation *op) {
   return isa<tensor::CollapseShapeOp, tensor::ExpandShapeOp>(op);
 }
@@ -143,7 +132,7 @@ void AttentionPlanner::takeChain(Value tensor, bool mayCompute) {
   int64_t bytes = getElementBytes(tensor.getType());
   SmallVector<Operation *> chain;
   while (Operation *op = getProducer(tensor)) {
-    SmallVector<OpOperand *> reads = getTensorReads(op);
+    SmallVector<OpOperand *> reads = getReads(op);
     if (reads.size() != 1 || reads.front()->getOwner() != op ||
         chain.size() == kMaxProducers ||
         !(isMove(op) || (mayCompute && op->hasOneUse())))
@@ -160,7 +149,7 @@ void AttentionPlanner::takeChain(Value tensor, bool mayCompute) {
 void AttentionPlanner::takeCheap(Value tensor) {
   Operation *op = getProducer(tensor);
   if (op && producers.insert(op).second)
-    for (OpOperand *read : getTensorReads(op))
+    for (OpOperand *read : getReads(op))
       takeCheap(read->get());
 }
 
@@ -174,7 +163,7 @@ void AttentionPlanner::collect(Value tensor) {
   Operation *op = tensor.getDefiningOp();
   if (!collected.insert(op).second)
     return;
-  for (OpOperand *read : getTensorReads(op))
+  for (OpOperand *read : getReads(op))
     collect(read->get());
   kernel.ops.push_back(op);
 }
@@ -209,7 +198,7 @@ Kernel AttentionPlanner::complete() {
   takeChain(attention.key->get(), /*mayCompute=*/false);
   takeChain(attention.value->get(), /*mayCompute=*/false);
   for (Operation *op : own)
-    for (OpOperand *read : getTensorReads(op))
+    for (OpOperand *read : getReads(op))
       if (!llvm::is_contained({attention.query, attention.key, attention.value},
                               read))
         takeCheap(read->get());

@@ -75,8 +75,7 @@ bool raddle::isUnread(OpOperand &operand) {
          !isAccumulator(operand);
 }
 
-/// Returns the uses by which `op`, or its payload, reads tensors.
-static SmallVector<OpOperand *> getReads(Operation *op) {
+SmallVector<OpOperand *> raddle::getReads(Operation *op) {
   SmallVector<OpOperand *> reads;
   op->walk([&](Operation *inner) {
     for (OpOperand &operand : inner->getOpOperands())

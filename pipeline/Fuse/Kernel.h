@@ -40,6 +40,9 @@ mlir::Value stripViews(mlir::Value tensor);
 /// Returns true if `op` has `operand` only for its shape.
 bool isUnread(mlir::OpOperand &operand);
 
+/// Returns the uses by which `op`, or its payload, reads tensors.
+llvm::SmallVector<mlir::OpOperand *> getReads(mlir::Operation *op);
+
 struct Kernel {
   /// Plans the kernel that stores `roots` and computes the results of `members`
   /// on the way. There is always one for the results of a single op.

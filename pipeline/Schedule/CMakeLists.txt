@@ -20,6 +20,8 @@ raddle_add_library(RaddleSchedule
   Elementwise/Windows.cpp
   Emit/Buffer.cpp
   Emit/ElementEmitter.cpp
+  Emit/ElementIndices.cpp
+  Emit/ElementPayloads.cpp
   Emit/FlowBuilder.cpp
   Emit/IndexAlgebra.cpp
   Emit/Steps.cpp

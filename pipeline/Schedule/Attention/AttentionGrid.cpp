@@ -145,12 +145,7 @@ void AttentionGrid::launch(
   if (splits != 1) {
     LinearForm count =
         index.product({program.batches, program.rows, splits}) * recordLength;
-    auto type =
-        MemRefType::get({count.asConstant().value_or(ShapedType::kDynamic)},
-                        builder.getF32Type());
-    partials = memref::AllocOp::create(
-        builder, loc, type,
-        count.asConstant() ? Values() : Values{index.toIndex(count)});
+    partials = createScratch(builder, loc, index, builder.getF32Type(), count);
   }
   team.forEachTile(partials ? "attention_parts" : "attention",
                    index.product({program.batches, splits, rowTiles}), threads,

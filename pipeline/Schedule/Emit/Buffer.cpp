@@ -81,6 +81,17 @@ LinearForm Buffer::getAddress(IndexAlgebra &index,
   return address;
 }
 
+Value raddle::createScratch(OpBuilder &builder, Location loc,
+                            IndexAlgebra &index, Type element,
+                            const LinearForm &count) {
+  if (std::optional<int64_t> size = count.asConstant())
+    return memref::AllocOp::create(builder, loc,
+                                   MemRefType::get({*size}, element));
+  return memref::AllocOp::create(
+      builder, loc, MemRefType::get({ShapedType::kDynamic}, element),
+      index.toIndex(count));
+}
+
 /// Divides `addresses` into aligned runs, each a list of positions in them.
 static SmallVector<SmallVector<size_t>>
 findVectors(IndexAlgebra &index, Type type, ArrayRef<LinearForm> addresses) {

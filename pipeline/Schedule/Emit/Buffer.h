@@ -27,6 +27,12 @@ struct Buffer {
   Indices strides;
 };
 
+/// Allocates a flat memref of `count` elements, for one kernel to leave its
+/// partial results to the next. The caller frees it.
+mlir::Value createScratch(mlir::OpBuilder &builder, mlir::Location loc,
+                          IndexAlgebra &index, mlir::Type element,
+                          const LinearForm &count);
+
 /// Loads from a flat memref, as vectors where addresses are aligned neighbours.
 llvm::SmallVector<mlir::Value>
 createLoads(mlir::OpBuilder &builder, mlir::Location loc, IndexAlgebra &index,

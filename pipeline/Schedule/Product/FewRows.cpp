@@ -595,11 +595,7 @@ LogicalResult FewRowsSchedule::run() {
 
   LinearForm count =
       index.product({layout.splits, batches.size, rows.size, columns.size});
-  Value partials = memref::AllocOp::create(
-      builder, loc,
-      MemRefType::get({count.asConstant().value_or(ShapedType::kDynamic)},
-                      sumType),
-      count.asConstant() ? Values() : Values{index.toIndex(count)});
+  Value partials = createScratch(builder, loc, index, sumType, count);
   emitParts(partials);
   emitMerge(partials);
   memref::DeallocOp::create(builder, loc, partials);

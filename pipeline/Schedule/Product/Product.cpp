@@ -216,11 +216,8 @@ void Product::emit(const ProductTile &chosen, function_ref<void()> emitKernel) {
   if (tile.splits == 1)
     return emitKernel();
 
-  // Only a result of known size is split.
-  int64_t count =
-      emitter.index.product({batches, m, n, tile.splits}).getConstant();
-  partials = memref::AllocOp::create(emitter.builder, emitter.loc,
-                                     MemRefType::get({count}, sumType));
+  partials = createScratch(emitter.builder, emitter.loc, emitter.index, sumType,
+                           emitter.index.product({batches, m, n, tile.splits}));
   emitKernel();
   mergeSplits();
   memref::DeallocOp::create(emitter.builder, emitter.loc, partials);

@@ -12,14 +12,10 @@ Partials::Partials(const RowSpace &space, const Phase &phase,
                    const LinearForm &splits)
     : space(space), emitter(space.emitter), phase(phase) {
   LinearForm count = emitter.index.multiply(splits, space.rows);
-  for (Value result : phase.getResults()) {
-    auto type =
-        MemRefType::get({count.asConstant().value_or(ShapedType::kDynamic)},
-                        getElementTypeOrSelf(result));
-    memories.push_back(memref::AllocOp::create(
-        emitter.builder, emitter.loc, type,
-        count.asConstant() ? Values() : Values{emitter.index.toIndex(count)}));
-  }
+  for (Value result : phase.getResults())
+    memories.push_back(createScratch(emitter.builder, emitter.loc,
+                                     emitter.index,
+                                     getElementTypeOrSelf(result), count));
 }
 
 void Partials::free() {

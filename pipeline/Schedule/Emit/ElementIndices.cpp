@@ -1,0 +1,141 @@
+//===- ElementIndices.cpp - Extents and indices in a fusion's body --------===//
+
+#include "pipeline/Schedule/Emit/ElementEmitter.h"
+
+#include "llvm/ADT/TypeSwitch.h"
+
+using namespace mlir;
+using namespace raddle;
+
+Indices ElementEmitter::inferExtents(OpResult tensor) {
+  return TypeSwitch<Operation *, Indices>(tensor.getOwner())
+      .Case([&](linalg::GenericOp op) {
+        return getExtents(op.getTiedOpOperand(tensor)->get());
+      })
+      .Case([&](tensor::CastOp op) { return getExtents(op.getSource()); })
+      .Case(
+          [&](tensor::EmptyOp op) { return index.liftAll(op.getMixedSizes()); })
+      .Case([&](tensor::ExpandShapeOp op) {
+        return index.liftAll(op.getMixedOutputShape());
+      })
+      .Case([&](tensor::CollapseShapeOp op) {
+        Indices shape;
+        ArrayRef<LinearForm> source = getExtents(op.getSrc());
+        for (const ReassociationIndices &group : op.getReassociationIndices())
+          shape.push_back(index.product(source.slice(group[0], group.size())));
+        return shape;
+      })
+      .Case([&](tensor::ExtractSliceOp op) {
+        Indices shape;
+        llvm::SmallBitVector dropped = op.getDroppedDims();
+        for (auto [axis, size] : llvm::enumerate(op.getMixedSizes()))
+          if (!dropped.test(axis))
+            shape.push_back(index.lift(size));
+        return shape;
+      })
+      .Case([&](tensor::PadOp op) {
+        Indices shape = getExtents(op.getSource());
+        for (auto [extent, low, high] :
+             llvm::zip_equal(shape, op.getMixedLowPad(), op.getMixedHighPad()))
+          extent += index.lift(low) + index.lift(high);
+        return shape;
+      })
+      .Case([&](tensor::ConcatOp op) {
+        Indices shape = getExtents(op.getInputs().front());
+        for (Value input : op.getInputs().drop_front())
+          shape[op.getDim()] += getExtents(input)[op.getDim()];
+        return shape;
+      });
+}
+
+Indices ElementEmitter::getLoopExtents(linalg::GenericOp op) const {
+  Indices loops(op.getNumLoops(), -1);
+  for (auto [operand, map] :
+       llvm::zip_equal(op->getOperands(), op.getIndexingMapsArray()))
+    for (auto [expr, extent] :
+         llvm::zip_equal(map.getResults(), getExtents(operand)))
+      if (auto dim = dyn_cast<AffineDimExpr>(expr))
+        if (loops[dim.getPosition()] == -1 || extent.asConstant())
+          loops[dim.getPosition()] = extent;
+  return loops;
+}
+
+static LinearForm applyLinear(AffineExpr expr, ArrayRef<LinearForm> dims) {
+  if (auto dim = dyn_cast<AffineDimExpr>(expr))
+    return dims[dim.getPosition()];
+  if (auto constant = dyn_cast<AffineConstantExpr>(expr))
+    return constant.getValue();
+  auto binary = cast<AffineBinaryOpExpr>(expr);
+  LinearForm lhs = applyLinear(binary.getLHS(), dims);
+  LinearForm rhs = applyLinear(binary.getRHS(), dims);
+  return expr.getKind() == AffineExprKind::Add ? lhs + rhs
+                                               : lhs * rhs.getConstant();
+}
+
+Point ElementEmitter::applyMap(AffineMap map, const Point &point) {
+  Point mapped{{}, point.row};
+  for (AffineExpr expr : map.getResults())
+    mapped.indices.push_back(applyLinear(expr, point.indices));
+  return mapped;
+}
+
+/// Returns the point of a generic's loops that gives an element of `result`.
+Point ElementEmitter::getLoopPoint(OpResult result, const Point &point) {
+  auto op = cast<linalg::GenericOp>(result.getOwner());
+  Point loops{Indices(op.getNumLoops()), point.row};
+  for (auto [expr, i] : llvm::zip_equal(
+           op.getIndexingMapMatchingResult(result).getResults(), point.indices))
+    if (auto dim = dyn_cast<AffineDimExpr>(expr))
+      loops.indices[dim.getPosition()] = i;
+  return loops;
+}
+
+/// Returns where an element of a reshape, a slice or a pad is in its source.
+Point ElementEmitter::getSourcePoint(Operation *view, const Point &point) {
+  Point source{{}, point.row};
+  ArrayRef<LinearForm> at = point.indices;
+  ArrayRef<LinearForm> from = getExtents(view->getResult(0));
+  ArrayRef<LinearForm> to = getExtents(view->getOperand(0));
+  TypeSwitch<Operation *>(view)
+      .Case([&](tensor::CastOp) { source = point; })
+      .Case([&](tensor::CollapseShapeOp op) {
+        for (auto [i, group] : llvm::zip(at, op.getReassociationIndices()))
+          llvm::append_range(
+              source.indices,
+              index.delinearize(i, to.slice(group[0], group.size())));
+        source.indices.resize(to.size());
+      })
+      .Case([&](tensor::ExpandShapeOp op) {
+        for (const ReassociationIndices &group : op.getReassociationIndices())
+          source.indices.push_back(
+              index.linearize(at.slice(group[0], group.size()),
+                              from.slice(group[0], group.size())));
+      })
+      .Case([&](tensor::ExtractSliceOp op) {
+        llvm::SmallBitVector dropped = op.getDroppedDims();
+        for (auto [axis, offset, stride] :
+             llvm::enumerate(op.getMixedOffsets(), op.getMixedStrides())) {
+          LinearForm &i = source.indices.emplace_back(index.lift(offset));
+          if (!dropped.test(axis))
+            i += index.multiply(at.consume_front(), index.lift(stride));
+        }
+      })
+      .Case([&](tensor::PadOp op) {
+        for (auto [i, low] : llvm::zip_equal(at, op.getMixedLowPad()))
+          source.indices.push_back(i - index.lift(low));
+      });
+  return source;
+}
+
+Value ElementEmitter::isInsidePadding(tensor::PadOp pad, const Point &source) {
+  Value isInside;
+  for (auto [i, extent, low, high] :
+       llvm::zip_equal(source.indices, getExtents(pad.getSource()),
+                       pad.getMixedLowPad(), pad.getMixedHighPad())) {
+    if (!isZeroInteger(low))
+      isInside = index.both(isInside, index.lessThan(-1, i));
+    if (!isZeroInteger(high))
+      isInside = index.both(isInside, index.lessThan(i, extent));
+  }
+  return isInside;
+}
