@@ -130,3 +130,35 @@ def test_each_result_sees_its_taps_in_order(raddle, rng, axes):
     }}"""
     assert [kernel["kernel"] for kernel in raddle.kernels(program)] == ["windows"]
     raddle.compare(program, draw(rng, shape, "i32"), draw(rng, (8, 5, 9, 8), "i32"))
+
+
+def test_a_window_of_dynamic_size_needs_no_division_in_128_bits(raddle, rng):
+    program = """
+    !image = tensor<9x?x5x12xf16>
+    !result = tensor<9x?x?x12xf16>
+    func.func @main(%x: tensor<9x?x?x12xf16>, %w: tensor<9x?xf16>) -> !result {
+      %zero = arith.constant 0.0 : f16
+      %padded = tensor.pad %x low[0, 0, 1, 0] high[0, 0, 1, 0] {
+      ^bb0(%a: index, %b: index, %c: index, %d: index):
+        tensor.yield %zero : f16
+      } : tensor<9x?x?x12xf16> to !image
+      %c1 = arith.constant 1 : index
+      %c2 = arith.constant 2 : index
+      %rows = tensor.dim %x, %c1 : tensor<9x?x?x12xf16>
+      %columns = tensor.dim %x, %c2 : tensor<9x?x?x12xf16>
+      %zeros = tensor.splat %zero[%rows, %columns] : !result
+      %r = linalg.generic {
+          indexing_maps = [affine_map<(n, i, j, c, k) -> (n, k)>,
+                           affine_map<(n, i, j, c, k) -> (n, i, j * 2 + k, c)>,
+                           affine_map<(n, i, j, c, k) -> (n, i, j, c)>],
+          iterator_types = ["parallel", "parallel", "parallel", "parallel", "reduction"]}
+          ins(%w, %padded : tensor<9x?xf16>, !image) outs(%zeros : !result) {
+      ^bb0(%a: f16, %b: f16, %sum: f16):
+        %product = arith.mulf %a, %b : f16
+        %next = arith.addf %sum, %product : f16
+        linalg.yield %next : f16
+      } -> !result
+      return %r : !result
+    }"""
+    x, w = (rng.integers(-8, 9, shape).astype(np.float16) for shape in [(9, 2, 3, 12), (9, 1)])
+    raddle.compare(program, x, w, tolerance=0)

@@ -52,6 +52,7 @@ private:
   Value truncate(Value wide, arith::RoundingMode mode);
   Value convertToBfloat(Value x, bool isSigned);
   Value convertByte(Value x, bool isSigned);
+  SmallVector<Value, 2> multiplyWide(bool isSigned);
   Value classify(llvm::FPClassTest classes);
   void guardDivision(bool isSigned);
 
@@ -289,6 +290,22 @@ Value Expander::convertByte(Value x, bool isSigned) {
                 type);
 }
 
+/// Upstream multiplies in 128 bits. LLVM's loop passes may then move a division
+/// of a factor into that type too, and the GPU has no library to call for it.
+SmallVector<Value, 2> Expander::multiplyWide(bool isSigned) {
+  Type type = getElementTypeOrSelf(op->getResult(0));
+  if (onHost || getWidth(type) != 64)
+    return {};
+  Value high = mapElements([&](ValueRange x) {
+    auto call = LLVM::CallIntrinsicOp::create(
+        *this, getI64Type(),
+        getStringAttr(isSigned ? "llvm.nvvm.mulhi.ll" : "llvm.nvvm.mulhi.ull"),
+        {resize(x[0], getI64Type()), resize(x[1], getI64Type())});
+    return resize(call.getResult(0), type);
+  });
+  return {make<arith::MulIOp>(op->getOperand(0), op->getOperand(1)), high};
+}
+
 Value Expander::classify(llvm::FPClassTest classes) {
   return mapElements([&](ValueRange operands) {
     return make<LLVM::IsFPClass>(getI1Type(), operands[0], uint32_t(classes));
@@ -377,6 +394,8 @@ SmallVector<Value, 2> Expander::expand() {
         return Values{
             sum, make<arith::CmpIOp>(CmpIPredicate::ult, sum, add.getLhs())};
       })
+      .Case<arith::MulSIExtendedOp, arith::MulUIExtendedOp>(
+          [&](auto) { return multiplyWide(isa<arith::MulSIExtendedOp>(op)); })
       .Case([&](arith::TruncFOp truncation) {
         std::optional<arith::RoundingMode> mode = truncation.getRoundingmode();
         if (!mode)
