@@ -24,6 +24,14 @@
 
 namespace raddle::sim {
 
+/// Moves the bytes of an access that is not strong. If that races with another
+/// block, the fault is the kernel's, and the race detector's to report.
+template <size_t Bytes>
+[[clang::no_sanitize("thread")]] static void moveWeakly(void *to,
+                                                        const void *from) {
+  std::memcpy(to, from, Bytes);
+}
+
 template <typename T, unsigned Count>
 static void load(Warp &warp, const Instruction &instruction, Mask mask) {
   const Access access(warp, Access::Kind::Read, instruction, sizeof(T) * Count,
@@ -33,16 +41,22 @@ static void load(Warp &warp, const Instruction &instruction, Mask mask) {
   std::array<Stored<T> *, Count> rows;
   for (unsigned index = 0; index < Count; ++index)
     rows[index] = warp.row<Stored<T>>(instruction.operands[index]).data();
+  if (instruction.semantics.strong) {
+    forEachLane(mask, [&](unsigned lane) {
+      for (unsigned index = 0; index < Count; ++index)
+        rows[index][lane] =
+            toRow(std::atomic_ref(reinterpret_cast<T *>(hosts[lane])[index])
+                      .load(std::memory_order_acquire));
+    });
+    warp.ordering.afterStrongRead(instruction.semantics);
+    return warp.notePoll(firstLane(mask));
+  }
   forEachLaneUnrolled(mask, [&](unsigned lane) {
-    const auto values = loadAs<std::array<T, Count>>(hosts[lane]);
+    std::array<T, Count> values;
+    moveWeakly<sizeof values>(&values, hosts[lane]);
     for (unsigned index = 0; index < Count; ++index)
       rows[index][lane] = toRow(values[index]);
   });
-  if (instruction.semantics.strong) {
-    std::atomic_thread_fence(std::memory_order_acquire);
-    warp.ordering.afterStrongRead(instruction.semantics);
-    warp.notePoll(firstLane(mask));
-  }
 }
 
 template <typename T>
@@ -67,10 +81,14 @@ static void store(Warp &warp, const Instruction &instruction, Mask mask) {
   resolve(warp, access, hosts);
   if (instruction.semantics.strong) {
     warp.ordering.beforeStrongWrite(instruction.semantics);
-    std::atomic_thread_fence(std::memory_order_release);
+    return forEachLane(mask, [&](unsigned lane) {
+      for (unsigned index = 0; index < Count; ++index)
+        std::atomic_ref(reinterpret_cast<T *>(hosts[lane])[index])
+            .store(payload[lane][index], std::memory_order_release);
+    });
   }
   forEachLaneUnrolled(mask, [&](unsigned lane) {
-    std::memcpy(hosts[lane], &payload[lane], sizeof payload[lane]);
+    moveWeakly<sizeof(T) * Count>(hosts[lane], &payload[lane]);
   });
 }
 
