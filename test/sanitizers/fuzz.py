@@ -22,7 +22,9 @@ BUILD = ROOT / "build"
 def seed_ptx(folder: Path) -> None:
     """The modules of the simulator's tests, and kernels by nvcc and by Raddle."""
     environment = os.environ | {"RADDLE_PTX_SEEDS": str(folder)}
-    subprocess.run([BUILD / "bin/SimulatorTests"], env=environment, capture_output=True, check=True)
+    # Those that are at a limit take seconds to load.
+    tests = BUILD / "bin/SimulatorTests", "--gtest_filter=-Parser.Limits*"
+    subprocess.run(tests, env=environment, capture_output=True, check=True)
     shutil.copy(ROOT / "test/simulator/nvcc/clusters.ptx", folder)
     for name in "saxpy", "jacobi":
         words = "compile", ROOT / f"examples/{name}.mlir", "--arch", "sm_90", "--emit", "ptx"
