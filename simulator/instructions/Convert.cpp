@@ -145,13 +145,8 @@ static Handler floatToInteger(Type to, Type from) {
 
 static Handler integerToFloat(Type to, Type from) {
   return forAnyInteger(from, [to]<typename From>() {
-    // The host's sequence for an unsigned 0 gives -0 when it rounds down.
-    auto convert = []<typename To>() {
-      return handler<To, From>(
-          [](From value) { return value ? static_cast<To>(value) : To{0}; });
-    };
-    return to == Type::F64 ? convert.template operator()<double>()
-                           : convert.template operator()<float>();
+    return to == Type::F64 ? handler<double, From>(std::identity())
+                           : handler<float, From>(std::identity());
   });
 }
 
@@ -239,7 +234,10 @@ static void decodeToTf32(Decoder &decoder) {
 
 /// Any conversion to or from one float. The value passes through f32 or f64.
 static void decodeFloatConversion(Decoder &decoder, Type to, Type from) {
-  const Rounding rounding = takeRounding(decoder);
+  Rounding rounding = takeRounding(decoder);
+  // The host's sequence for an unsigned 0 gives -0 when it rounds down.
+  if (isInteger(from) && !isSigned(from) && rounding == Rounding::Down)
+    rounding = Rounding::Zero;
   const bool flushes = decoder.take("ftz");
   const Slot result = decoder.result(0, to);
   Slot value = decoder.source(1, from);
