@@ -12,6 +12,7 @@ from fuzz.builder import (
     Shape,
     Value,
     Varying,
+    declared,
     least,
     listed,
     most,
@@ -277,19 +278,23 @@ def _sum(b: Builder, extents: Sequence[Extent]) -> Extent:
     return Varying(name, sum(map(least, extents)), sum(map(most, extents)))
 
 
-def padded(b: Builder, x: Value, low: Sequence[int], high: Sequence[int], fill: Value) -> Value:
+def padded(
+    b: Builder, x: Value, low: Sequence[int], high: Sequence[int], fill: Value | None
+) -> Value:
+    """With no `fill`, the padding depends on its position."""
     margins = list(zip(low, x.shape, high, strict=True))
     shape = tuple(
         _sum(b, [n, before + after]) if before + after else n for before, n, after in margins
     )
     after = [b.hidden(n) if b.draw.chance(0.1) else n for n in high]
-    indices = listed(f"{b.fresh()}: index" for _ in shape)
-    text = (
-        f"tensor.pad {x} low[{listed(low)}] high[{listed(after)}]"
-        f" {{ ^bb0({indices}): tensor.yield {typed([fill])} }} : {x.type} to"
-    )
+    at = [Value(b.fresh(), "index", "index") for _ in shape]
     dynamic = [b.is_dynamic(n) or isinstance(k, str) for n, k in zip(x.shape, after, strict=True)]
-    return b.tensor(text, shape, x.element, max(x.bound, fill.bound), dynamic)
+    name, type = b.fresh(), b.type(shape, x.element, dynamic)
+    head = f"{name} = tensor.pad {x} low[{listed(low)}] high[{listed(after)}]"
+    with b.region(f"{head} {{ ^bb0({declared(at)}):", f"}} : {x.type} to {type}"):
+        fill = fill or expression(b, at, x.element)
+        b.line(f"tensor.yield {typed([fill])}")
+    return b.tensor(f"tensor.cast {name} : {type} to", shape, x.element, max(x.bound, fill.bound))
 
 
 def pad(b: Builder, x: Value) -> Value | None:
@@ -298,7 +303,8 @@ def pad(b: Builder, x: Value) -> Value | None:
         most(n) + i + j for n, i, j in zip(x.shape, low, high, strict=True)
     ):
         return None
-    return padded(b, x, low, high, convert(b, any_scalar(b), x.element))
+    fill = None if b.draw.chance(0.3) else convert(b, any_scalar(b), x.element)
+    return padded(b, x, low, high, fill)
 
 
 def concat(b: Builder, x: Value) -> Value | None:
