@@ -104,7 +104,7 @@ class Theme:
     """What one program is mostly made of. Its faults show sooner than in an even mixture."""
 
     #: The steps, each with its weight. All others have `others`.
-    weights: dict[Callable[..., object], float]
+    weights: dict[Step, float]
     others: float
     elements: Sequence[str]
     sizes: Sequence[int]

@@ -129,7 +129,8 @@ def _terminate(b: Builder, edges: Sequence[str], trace: Value, fuel: Value) -> N
 
 def _blocks(b: Builder, state: State, entering: Sequence[Value], leave: str) -> None:
     """Every block adds to a trace, which steers the branches and is the last result."""
-    groups = [partial(b.draw.group, "entry"), *b.draw.several("block", [1, 2, 4, 4, 7, 7, 11, 19])]
+    entry: Entrance = partial(b.draw.group, "entry")
+    groups = [entry, *b.draw.several("block", [1, 2, 4, 4, 7, 7, 11, 19])]
     successors = _any_graph(b, groups)
     dominators, count = _find_dominators(successors), len(successors)
     label = f"^b{b.fresh()[2:]}_"

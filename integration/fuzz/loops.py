@@ -28,7 +28,7 @@ MOST_TRIPS = 300
 
 def _any_counter(b: Builder, element: str) -> tuple[int, int, int, str, bool]:
     """A start, a bound, a step, a test, and whether that follows the step. The loop ends."""
-    half = 2 ** (63 if element == "index" else int(element[1:]) - 1)
+    half: int = 2 ** (63 if element == "index" else int(element[1:]) - 1)
 
     def wrap(value: int) -> int:
         return (value + half) % (2 * half) - half
