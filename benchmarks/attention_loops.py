@@ -1,74 +1,48 @@
-#!/usr/bin/env python3
-"""Compiles attention at its full sizes, and prints what ptxas made of it beside Triton's kernel.
+"""Compiles attention at full size, and sets its main loop beside Triton's. Runs nothing.
 
-Nothing is run. It fails if ptxas spills, serializes `wgmma` or ignores `setmaxnreg` in a kernel of
-Raddle's.
+A job fails if ptxas spills, serializes `wgmma` or ignores `setmaxnreg` in a kernel of Raddle's.
 """
 
 from __future__ import annotations
 
-import argparse
+import functools
+import importlib
 import itertools
-import sys
 import tempfile
 from pathlib import Path
 
 import numpy as np
-import triton_sim
 from cases.attention import HEAD_SIZES, count_heads, write_program
-from main_loop import find_main_loop
-from peers.attention import prefill
-from run import raddle
+from main_loop import describe_ours, describe_triton
+from section import Checked, Jobs, Method, Row, Section, Setup, paired
 
-LENGTHS = [1024, 2048, 4096, 8192, 16384]
-
-
-def describe(ptx: str, shared_bytes: int) -> tuple[str, bool]:
-    """Returns cells of the table, and whether all is well."""
-    kernels, sass = triton_sim.assemble(ptx)
-    (kernel,) = kernels.values()
-    loop = find_main_loop(sass)
-    assert loop, "the kernel has no loop around its products"
-    cells = f"{loop.instructions} / {loop.tensor_instructions} = {loop.ratio:.2f}"
-    cells += f" | {kernel['registers']} | {kernel['spill_bytes']} | {shared_bytes / 1024:.0f}"
-    return cells, not kernel["spill_bytes"] and not kernel["warnings"]
+LENGTH = 4096
 
 
-def compare(build: Path, arch: str, size: int, causal: bool, length: int) -> bool:
-    heads = count_heads(length, size)
+def compare(setup: Setup, name: str, arch: str, size: int, causal: bool) -> list[Row]:
+    heads, label = count_heads(LENGTH, size), f"{name}.{arch}"
     with tempfile.TemporaryDirectory() as scratch:
         source = Path(scratch, "attention.mlir")
-        source.write_text(write_program(heads, length, length, size, causal))
-        ptx = raddle(build, "compile", source, "--arch", arch, "--emit", "ptx")
-        table = raddle(build, "compile", source, "--arch", arch, "--kernels").splitlines()
-    shared = dict(zip(table[0].split(), table[1].split(), strict=True))["shared"]
-    ours, is_clean = describe(ptx, int(shared))
-
-    unfilled = np.empty((heads, length, size), np.float16)
-    peer = prefill(causal, arch, unfilled, unfilled, unfilled, unfilled)[0].compile(arch)
-    theirs, _ = describe(str(peer.asm["ptx"]), peer.metadata.shared)
-    print(
-        f"| {arch} | {size} | {'yes' if causal else 'no'} | {length} | {ours} | {theirs} |",
-        flush=True,
-    )
-    return is_clean
+        source.write_text(write_program(heads, LENGTH, LENGTH, size, causal))
+        ours = describe_ours(setup, label, source, arch, may_store=True)
+    arrays = [np.empty((heads, LENGTH, size), np.float16)] * 4
+    (launch,) = importlib.import_module("peers.attention").prefill(causal, arch, *arrays)
+    theirs = describe_triton(setup, label, launch.compile(arch), may_store=True)
+    return [Row(f"{name} {arch}", "Triton", Method.SASS, Checked.NEITHER, paired(ours, theirs))]
 
 
-def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--build", type=Path, default=Path("build"), help="holds bin/")
-    parser.add_argument("--arch", nargs="+", default=["sm_80", "sm_90"])
-    parser.add_argument("--size", nargs="+", type=int, choices=HEAD_SIZES, default=HEAD_SIZES)
-    parser.add_argument("--length", nargs="+", type=int, choices=LENGTHS, default=LENGTHS)
-    options = parser.parse_args()
-    figures = "loop | registers | spilled | KiB shared"
-    print(f"| arch | head size | causal | length | {figures} | Triton's {figures} |")
-    jobs = itertools.product(options.arch, options.size, [False, True], options.length)
-    failed = [job for job in jobs if not compare(options.build, *job)]
-    for job in failed:
-        print("FAIL", *job, file=sys.stderr)
-    return int(bool(failed))
+def list_jobs(setup: Setup) -> Jobs:
+    jobs: Jobs = {}
+    for arch, size, causal in itertools.product(["sm_90", "sm_80"], HEAD_SIZES, [False, True]):
+        name = f"attention_{size}{'_causal' * causal}_{LENGTH // 1024}k"
+        jobs[f"{name}.{arch}"] = functools.partial(compare, setup, name, arch, size, causal)
+    return {} if setup.alone else jobs
 
 
-if __name__ == "__main__":
-    sys.exit(main())
+SECTION = Section(
+    "attention-loops",
+    "Main loops of attention",
+    "At full size, on a trip that needs no mask. Both have the same tile, but for Raddle's 80 keys"
+    " against 64\nwith heads of 256 on sm_90.",
+    list_jobs,
+)

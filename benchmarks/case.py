@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -119,6 +119,14 @@ class Case:
 
 #: Each makes its case at full size, or small enough for the simulator.
 CASES: dict[str, Callable[[bool], Case]] = {}
+#: Those whose small case is also another's.
+REPEATED_WHEN_SMALL: set[str] = set()
+
+
+def note_repeats(small: Mapping[str, Hashable]) -> None:
+    """Takes what each case shrinks to. Of equal ones, the last stands for all."""
+    last = {job: name for name, job in small.items()}
+    REPEATED_WHEN_SMALL.update(small.keys() - last.values())
 
 
 def benchmark(make: Callable[[bool], Case]) -> Callable[[bool], Case]:

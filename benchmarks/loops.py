@@ -64,9 +64,7 @@ def bind_jax(
     return {f"JAX on {jax.default_backend()}": lambda: compiled(*values).block_until_ready()}
 
 
-def count_host_work(
-    case: Case, loop: Loop, artifact: Path, build: Path, arch: str
-) -> dict[str, float]:
+def count_host_work(case: Case, artifact: Path, build: Path, arch: str) -> dict[str, float]:
     """Counts a warm call. Its time leaves out the driver's, and includes Python's call of C."""
     device = Device(build, str(build / "lib" / "libraddle_sim.so"))
     simulator = device.driver
@@ -90,21 +88,15 @@ def count_host_work(
     driver_calls, _ = repeat(1)
     simulator.raddleSimReadCounters(counters := (c_uint64 * 64)())
     launches, _, waits, *_ = counters
-    use: dict[str, float] = {"launches": launches, "waits": waits, "driver_calls": driver_calls}
+    use: dict[str, float] = {"driver calls": driver_calls, "launches": launches, "waits": waits}
+    case.check(
+        [device.download(r, want.dtype) for r, want in zip(results, case.results, strict=True)]
+    )
     # With no kernel running, a host that steers would go astray.
     if waits <= 1:
         simulator.raddleSimSetDryRun(1)
         nanoseconds = statistics.median(repeat(CALLS)[1] for _ in range(ROUNDS))
-        use["host_microseconds"] = nanoseconds / CALLS / 1000
+        use["host's µs"] = nanoseconds / CALLS / 1000
         simulator.raddleSimSetDryRun(0)
     device.free_all()
-    return use | {"trips": loop.trips}
-
-
-def describe(use: dict[str, float]) -> str:
-    parts = [f"{use['trips']} trips"]
-    for key in ["launches", "waits", "driver_calls"]:
-        parts.append(f"{key} {use[key]} ({use[key] / use['trips']:.2f} a trip)")
-    if "host_microseconds" in use:
-        parts.append(f"the host's own time {use['host_microseconds']:.1f} us")
-    return ", ".join(parts)
+    return use

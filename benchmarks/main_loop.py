@@ -2,8 +2,16 @@
 
 from __future__ import annotations
 
+import importlib
 import re
+import subprocess
+import tempfile
 from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from case import Failure
+from section import Figures, Setup, find_ptxas
 
 LINE = re.compile(r"^(\.L\w+):|/\*[\da-f]{4,}\*/\s+(@!?\w+\s+)?([\w.]+)([^;]*);", re.MULTILINE)
 TENSOR_CORE = re.compile(r"[HI]G?MMA")
@@ -57,3 +65,47 @@ def find_main_loop(sass: str, may_store: bool = True) -> MainLoop | None:
                     best[successor] = max(best.get(successor, counts), counts)
     tensor, negated = max(trips, default=(0, 0))
     return MainLoop(-negated, tensor) if tensor else None
+
+
+def find_faults(ptx: str, build: Path) -> list[str]:
+    """The lines in which the build's ptxas reports a loss of speed."""
+    chip = re.findall(r"^\.target (\w+)", ptx, re.MULTILINE)[0]
+    with tempfile.TemporaryDirectory() as scratch:
+        Path(scratch, "kernels.ptx").write_text(ptx)
+        command = [str(find_ptxas(build)), "--verbose", "--gpu-name", chip, "kernels.ptx"]
+        log = subprocess.check_output(command, cwd=scratch, stderr=subprocess.STDOUT, text=True)
+    pattern = r"[1-9]\d* bytes spill|Performance Loss|serialized|ignored"
+    return [line.strip() for line in log.splitlines() if re.search(pattern, line)]
+
+
+def describe(
+    setup: Setup, label: str, ptx: str, shared: dict[str, int], may_store: bool
+) -> Figures:
+    """The figures of the kernel that uses tensor cores. `shared` has each kernel's bytes."""
+    kernels, sass = importlib.import_module("triton_sim").assemble(ptx)
+    setup.save_listing(label, ptx, sass)
+    _, *parts = re.split(r"^\.text\.(\w+):", sass, flags=re.MULTILINE)
+    name, code = next(p for p in zip(parts[::2], parts[1::2], strict=True) if TENSOR_CORE.search(p[1]))
+    loop = find_main_loop(code, may_store)
+    return {
+        "loop": loop.ratio if loop else None,
+        "MMAs": loop.tensor_instructions if loop else None,
+        "registers": kernels[name]["registers"],
+        "spilled": kernels[name]["spill_bytes"],
+        "KiB shared": round(shared[name] / 1024),
+    }
+
+
+def describe_ours(setup: Setup, label: str, source: Path, arch: str, may_store: bool) -> Figures:
+    ptx = setup.raddle("compile", source, "--arch", arch, "--emit", "ptx")
+    if faults := find_faults(ptx, setup.build):
+        raise Failure("\n".join(faults))
+    table = setup.raddle("compile", source, "--arch", arch, "--kernels")
+    headings, *rows = map(str.split, table.splitlines())
+    shared = {row[0]: int(row[headings.index("shared")]) for row in rows}
+    return describe(setup, f"{label}.raddle", ptx, shared, may_store)
+
+
+def describe_triton(setup: Setup, label: str, kernel: Any, may_store: bool) -> Figures:
+    shared = {kernel.metadata.name: kernel.metadata.shared}
+    return describe(setup, f"{label}.triton", str(kernel.asm["ptx"]), shared, may_store)

@@ -7,13 +7,13 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from case import Array
+from case import BF16, Array
 from triton.tools.tensor_descriptor import TensorDescriptor
 from triton_sim import Launch, Tiled
 
 
 class Launches:
-    """Calling this queues them. Their arrays must be dense, and of types that NumPy has."""
+    """Calling this queues them. Their arrays must be dense."""
 
     def __init__(self, launches: Sequence[Launch], device: str = "cuda") -> None:
         self.device = device
@@ -27,12 +27,17 @@ class Launches:
         if not isinstance(value, np.ndarray):
             return value.item() if isinstance(value, np.generic) else value
         if value.ctypes.data not in self.tensors:
-            tensor = importlib.import_module("torch").from_numpy(value)
+            torch = importlib.import_module("torch")
+            if value.dtype == BF16:
+                tensor = torch.from_numpy(value.view(np.int16)).view(torch.bfloat16)
+            else:
+                tensor = torch.from_numpy(value)
             self.tensors[value.ctypes.data] = tensor.to(self.device)
         return self.tensors[value.ctypes.data].view(value.shape)
 
     def download(self, array: Array) -> Array:
-        return np.asarray(self.tensors[array.ctypes.data].cpu()).reshape(array.shape)
+        raw = self.tensors[array.ctypes.data].flatten().view(importlib.import_module("torch").uint8)
+        return np.asarray(raw.cpu()).view(array.dtype).reshape(array.shape)
 
     def __call__(self) -> None:
         for launch, values in self.calls:

@@ -1,19 +1,18 @@
-#!/usr/bin/env python3
 """How compile time and memory grow with a program's weights, given as dense resources."""
 
 from __future__ import annotations
 
-import argparse
-import os
 import random
 import subprocess
-import sys
 import tempfile
 from pathlib import Path
 
-BUILD = Path(__file__).resolve().parent.parent / "build"
+import compilers
+from section import Checked, Method, Row, Section, Setup, each, paired
+
 ROW, MATRIX = "tensor<64x1024xf32>", "tensor<1024x1024xf32>"
 LAYER_MIB = 4
+SIZES = {f"weights_{mib}_mib": mib for mib in (4, 100, 400)}
 
 
 def write_program(path: Path, layers: int) -> None:
@@ -31,32 +30,24 @@ def write_program(path: Path, layers: int) -> None:
         file.write("} } #-}\n")
 
 
-def measure(*command: str | Path) -> tuple[float, int]:
-    """Returns the processor's seconds and the peak resident MiB."""
-    _, status, usage = os.wait4(os.posix_spawn(command[0], command, os.environ), 0)
-    if status:
-        sys.exit("error: the compiler failed")
-    return usage.ru_utime + usage.ru_stime, usage.ru_maxrss >> 10
+def compare(setup: Setup, name: str) -> list[Row]:
+    rows = []
+    with tempfile.TemporaryDirectory() as folder:
+        text, bytecode = Path(folder, "text"), Path(folder, "bytecode")
+        write_program(text, SIZES[name] // LAYER_MIB)
+        tool = setup.build / "bin" / "raddle-opt"
+        subprocess.run([tool, text, "--emit-bytecode", "-o", bytecode], check=True)
+        for form in text, bytecode:
+            ours = compilers.raddle(setup, form, Path(folder, "a.so")).require()
+            theirs = compilers.iree(setup, form, Path(folder, "a.vmfb"))
+            job, figures = f"{name} {form.name}", paired(ours.figures, theirs.figures)
+            rows.append(Row(job, "IREE", Method.CPU, Checked.NEITHER, figures, theirs.failure))
+    return rows
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("mib", type=int, nargs="*", default=[4, 100, 400], help="of weights")
-    parser.add_argument("--build", type=Path, default=BUILD, help="holds bin/")
-    options = parser.parse_args()
-    tools = options.build / "bin"
-    print("weights MiB  form      seconds  peak MiB")
-    for mib in options.mib:
-        with tempfile.TemporaryDirectory() as folder:
-            text, bytecode, artifact = (Path(folder, n) for n in ["text", "bytecode", "a.so"])
-            write_program(text, mib // LAYER_MIB)
-            subprocess.run(
-                [tools / "raddle-opt", text, "--emit-bytecode", "-o", bytecode], check=True
-            )
-            for form in [text, bytecode]:
-                seconds, peak = measure(tools / "raddle", "compile", form, "-o", artifact)
-                print(f"{mib:11}  {form.name:8} {seconds:8.1f} {peak:9}", flush=True)
-
-
-if __name__ == "__main__":
-    main()
+SECTION = Section(
+    "weights",
+    "Compile time with weights in the program",
+    "A chain of f32 products, each with 4 MiB of weights as a dense resource.",
+    lambda setup: each(compare, setup, [] if setup.alone else SIZES),
+)

@@ -15,13 +15,17 @@ def product_loops(monkeypatch):
     return importlib.import_module("product_loops")
 
 
+def find_faults(ptx, build):
+    return importlib.import_module("main_loop").find_faults(ptx, build)
+
+
 @pytest.mark.parametrize("arch", ["sm_80", "sm_90"])
 @pytest.mark.parametrize("family", ["matmul", "llama", "resnet"])
 def test_ptxas_reports_no_loss(raddle, product_loops, family, arch):
     jobs = {name: job for name, job in product_loops.JOBS.items() if name.startswith(family)}
     assert len(jobs) >= 4
     faults = {
-        name: product_loops.find_faults(raddle.emit(job.program, "ptx", arch), BUILD)
+        name: find_faults(raddle.emit(job.program, "ptx", arch), BUILD)
         for name, job in jobs.items()
     }
     assert {name: lines for name, lines in faults.items() if lines} == {}
@@ -33,7 +37,7 @@ def test_ptxas_reports_no_loss(raddle, product_loops, family, arch):
 def test_ptxas_reports_no_loss_in_attention(raddle, product_loops, length, causal, size, arch):
     cases = importlib.import_module("cases.attention")
     program = cases.write_program(cases.count_heads(length, size), length, length, size, causal)
-    assert product_loops.find_faults(raddle.emit(program, "ptx", arch), BUILD) == []
+    assert find_faults(raddle.emit(program, "ptx", arch), BUILD) == []
 
 
 @pytest.mark.parametrize(
@@ -48,4 +52,4 @@ def test_each_loss_is_found(raddle, product_loops, arch, old, new, report):
     ptx = raddle.emit(product_loops.JOBS["matmul"].program, "ptx", arch)
     assert old in ptx
     spoiled = ptx.replace(old, new).replace(".address_size 64", ".address_size 64\n" + ELSEWHERE)
-    assert any(report in line for line in product_loops.find_faults(spoiled, BUILD))
+    assert any(report in line for line in find_faults(spoiled, BUILD))

@@ -1,4 +1,4 @@
-"""The benchmarks and the GPU kit, rehearsed on the simulator."""
+"""The GPU kit, rehearsed on the simulator."""
 
 import json
 import subprocess
@@ -46,10 +46,15 @@ def test_rehearsal(kit, tmp_path):
     assert json.loads((tmp_path / "kit-results" / "conformance.json").read_text())["passed"]
     report = json.loads((tmp_path / "kit-results" / "first.json").read_text())
     assert report["passed"] and report["rehearsal"]
-    assert len(report["jobs"]) == len(list((ROOT / "examples").glob("*.mlir"))) + 2
-    saxpy, matmul = (job["figures"]["cases"] for job in report["jobs"][-2:])
-    assert saxpy["saxpy"]["rehearsed"] == ["raddle", "device copy"]
-    assert "timings" not in matmul["matmul"]  # The simulator's time is no measurement.
+    assert len(report["jobs"]) == len(list((ROOT / "examples").glob("*.mlir"))) + 7
+    jobs = json.loads((tmp_path / "kit-results" / "benchmarks" / "timings.json").read_text())
+    assert list(jobs)[:2] == ["saxpy", "matmul"] and len(jobs) == 7
+    assert [row["peer"] for row in jobs["saxpy"]["rows"]] == ["device copy"]
+    # The simulator's time is no measurement.
+    rows = [row for job in jobs.values() for row in job["rows"]]
+    assert {(row["method"], len(row["figures"])) for row in rows} == {
+        ("rehearsed on the simulator", 0)
+    }
 
 
 def test_failure_and_time_limit(kit, tmp_path):
@@ -73,14 +78,3 @@ def test_pack_replaces_only_a_kit(tmp_path):
     (tmp_path / "notes.txt").write_text("mine")
     assert "is not a kit" in pack("--out", tmp_path).stderr
     assert (tmp_path / "notes.txt").read_text() == "mine"
-
-
-def test_benchmarks_report_counts_on_the_simulator(tmp_path):
-    words = ["--device", "sim", "--build", BUILD, "--json", tmp_path / "figures.json"]
-    done = python(ROOT / "benchmarks" / "run.py", *words)
-    assert done.returncode == 0, done.stdout + done.stderr
-    assert "not speeds" in done.stdout
-    cases = json.loads((tmp_path / "figures.json").read_text())["cases"]
-    assert cases["saxpy"]["counts"]["traffic"] == pytest.approx(1, abs=0.01)
-    assert cases["matmul"]["counts"]["mma_flops"] == 2 * 256**3
-    assert not any("timings" in figures for figures in cases.values())

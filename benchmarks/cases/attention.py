@@ -7,7 +7,7 @@ import math
 from typing import Any
 
 import numpy as np
-from case import CASES, Array, Case, Result, benchmark, normal, wide
+from case import CASES, REPEATED_WHEN_SMALL, Array, Case, Result, benchmark, normal, wide
 
 TOKENS, WIDTH = 16384, 2048
 HEAD_SIZES = [64, 128, 256]
@@ -100,7 +100,9 @@ for size in HEAD_SIZES:
         for length in 1024, 4096, 16384:
             make = functools.partial(prefill, length, size, causal)
             make.__module__ = __name__
-            CASES[f"attention_{size}{'_causal' * causal}_{length // 1024}k"] = make
+            CASES[name := f"attention_{size}{'_causal' * causal}_{length // 1024}k"] = make
+            if length > 1024:
+                REPEATED_WHEN_SMALL.add(name)
 
 
 @benchmark

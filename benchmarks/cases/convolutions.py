@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from case import CASES, Array, Case, Result, benchmark, normal, wide
+from case import CASES, Array, Case, Result, benchmark, normal, note_repeats, wide
 from numpy.lib.stride_tricks import sliding_window_view
 
 
@@ -127,6 +127,7 @@ def at_either_size(layer: Convolution) -> Callable[[bool], Case]:
 
 
 CASES.update({name: at_either_size(layer) for name, layer in CONVOLUTIONS.items()})
+note_repeats({name: layer.shrink() for name, layer in CONVOLUTIONS.items()})
 
 
 @benchmark

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
-from case import CASES, EXAMPLES, Array, Case, Result, benchmark, normal, wide
+from case import CASES, EXAMPLES, Array, Case, Result, benchmark, normal, note_repeats, wide
 
 #: More rows than this make arithmetic the limit, and not memory.
 FEW_ROWS = 16
@@ -85,6 +85,7 @@ def at_either_size(product: Product) -> Callable[[bool], Case]:
 
 
 CASES.update({name: at_either_size(product) for name, product in PRODUCTS.items()})
+note_repeats({name: product.shrink() for name, product in PRODUCTS.items()})
 
 
 @benchmark

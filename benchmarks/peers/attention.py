@@ -9,6 +9,7 @@ from __future__ import annotations
 import functools
 import math
 
+import numpy as np
 import triton
 import triton.language as tl
 from case import CASES, Array
@@ -86,6 +87,51 @@ def prefill(causal: bool, arch: str, q: Array, k: Array, v: Array, out: Array) -
     constants |= {"ROWS": rows, "KEYS": keys, "CAUSAL": causal, "BULK": is_bulk}
     options = {"num_warps": warps, "num_stages": 2}
     return [Launch(attention_kernel, (length // rows, heads), [*operands, out], constants, options)]
+
+
+@triton.jit
+def decode_kernel(
+    q, k, v, parts, logs,
+    QUERIES: tl.constexpr, SPAN: tl.constexpr, SIZE: tl.constexpr, SLOPE: tl.constexpr,
+):  # fmt: skip
+    """A block takes SPAN keys of one head, and leaves its result and the log of its weight."""
+    rows, part = tl.arange(0, 16), tl.program_id(1) * tl.num_programs(0) + tl.program_id(0)
+    inside, columns = rows < QUERIES, tl.arange(0, SIZE)
+    at = (tl.program_id(1) * QUERIES + rows[:, None]) * SIZE + columns
+    queries, zeros = tl.load(q + at, inside[:, None], 0), tl.zeros([16], tl.float32)
+    state = zeros - float("inf"), zeros, tl.zeros([16, SIZE], tl.float32)
+    maximum, total, sums = visit_keys(
+        state, queries, k, v, part * SPAN, rows, 0, SPAN, SLOPE, 64, SIZE, False, False
+    )
+    at = part * QUERIES + rows
+    tl.store(parts + at[:, None] * SIZE + columns, sums / total[:, None], inside[:, None])
+    tl.store(logs + at, maximum + tl.log2(total), inside)
+
+
+@triton.jit
+def merge_kernel(parts, logs, out, QUERIES: tl.constexpr, SPLITS: tl.constexpr, SIZE: tl.constexpr):
+    row, columns = tl.program_id(0), tl.arange(0, SIZE)
+    at = (row // QUERIES * SPLITS + tl.arange(0, SPLITS)) * QUERIES + row % QUERIES
+    own = tl.load(logs + at)
+    weights = tl.exp2(own - tl.max(own))
+    sums = tl.sum(tl.load(parts + at[:, None] * SIZE + columns) * weights[:, None], 0)
+    tl.store(out + row * SIZE + columns, sums / tl.sum(weights))
+
+
+def attention_decode(arch: str, q: Array, k: Array, v: Array, out: Array) -> list[Launch]:
+    (heads, queries, size), keys = q.shape, k.shape[1]
+    splits = min(32, keys // 256)
+    parts = np.empty((heads, splits, queries, size), np.float32)
+    logs = np.empty(parts.shape[:3], np.float32)
+    constants = {"QUERIES": queries, "SPAN": keys // splits, "SIZE": size}
+    constants["SLOPE"] = math.log2(math.e) / math.sqrt(size)
+    merging = {"QUERIES": queries, "SPLITS": splits, "SIZE": size}
+    return [
+        Launch(
+            decode_kernel, (splits, heads), [q, k, v, parts, logs], constants, {"num_stages": 2}
+        ),
+        Launch(merge_kernel, (heads * queries,), [parts, logs, out], merging),
+    ]
 
 
 for name in CASES:

@@ -59,6 +59,46 @@ def peer(job: Convolution, arch: str, *arrays: Array) -> list[Launch]:
     return [launch(job, Tile(128, min(job.features, 128), depth, 3, 4), arch, *arrays)]
 
 
+@triton.jit
+def window_kernel(
+    x, filters, y,
+    SIZE: tl.constexpr, C: tl.constexpr, STRIDE: tl.constexpr, POOL: tl.constexpr,
+):  # fmt: skip
+    """3 x 3 windows. A thread has 8 channels of one pixel."""
+    OUT: tl.constexpr = SIZE // STRIDE
+    group = (tl.program_id(0) * 128 + tl.arange(0, 128)[:, None]).to(tl.uint32)
+    pixel, channels = group // (C // 8), group % (C // 8) * 8 + tl.arange(0, 8)[None, :]
+    top, left = pixel // OUT % OUT * STRIDE - 1, pixel % OUT * STRIDE - 1
+    x += ((pixel // (OUT * OUT) * SIZE + top) * SIZE + left).to(tl.int32) * C + channels.to(
+        tl.int32
+    )
+    peak, total = tl.full([128, 8], -float("inf"), tl.float16), tl.zeros([128, 8], tl.float32)
+    for tap in tl.static_range(9):
+        at = x + (tap // 3 * SIZE + tap % 3) * C
+        inside = (top + tap // 3 < SIZE) & (left + tap % 3 < SIZE)
+        if POOL:
+            peak = tl.maximum(peak, tl.load(at, inside, -float("inf")), tl.PropagateNan.ALL)
+        else:
+            weights = tl.load(filters + tap * C + channels).to(tl.float32)
+            total += tl.load(at, inside, 0).to(tl.float32) * weights
+    tl.store(y + group * 8 + tl.arange(0, 8)[None, :], peak if POOL else total)
+
+
+def slide(x: Array, filters: Array | None, y: Array) -> list[Launch]:
+    constants = {"SIZE": x.shape[1], "C": x.shape[3], "STRIDE": x.shape[1] // y.shape[1]}
+    constants["POOL"] = filters is None
+    arguments = [x, x if filters is None else filters, y]
+    return [Launch(window_kernel, (y.size // 1024,), arguments, constants, {"num_warps": 4})]
+
+
+def depthwise(arch: str, x: Array, filters: Array, y: Array) -> list[Launch]:
+    return slide(x, filters, y)
+
+
+def max_pool(arch: str, x: Array, y: Array) -> list[Launch]:
+    return slide(x, None, y)
+
+
 def __getattr__(name: str) -> Callable[..., list[Launch]]:
     if name not in CONVOLUTIONS:
         raise AttributeError(name)

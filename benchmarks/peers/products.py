@@ -1,4 +1,5 @@
-"""Triton's tiled product, with tensor descriptors on sm_90. All sizes are constants."""
+"""Triton's tiled product, with tensor descriptors on sm_90. Sizes are constants where
+Raddle's program has them static."""
 
 from __future__ import annotations
 
@@ -6,10 +7,12 @@ import functools
 from collections.abc import Callable
 from dataclasses import dataclass
 
+import numpy as np
 import triton
 import triton.language as tl
 from case import Array
 from cases.products import FEW_ROWS, PRODUCTS, Product
+from triton.language.extra import libdevice
 from triton_sim import Launch, Tiled
 
 
@@ -76,6 +79,67 @@ def peer(job: Product, arch: str, *arrays: Array) -> list[Launch]:
     else:
         tile = Tile(128, 128 if job.m >= 2048 else 64, 32 if arch == "sm_80" else 64, 4, 4)
     return [launch(job, tile, arch, *arrays)]
+
+
+@triton.jit
+def dynamic_kernel(
+    a, b, bias, c, m, n, k,
+    N: tl.constexpr, K: tl.constexpr, BIAS: tl.constexpr, GELU: tl.constexpr, TILE: tl.constexpr,
+):  # fmt: skip
+    """N and K replace n and k unless they are 0."""
+    columns_in_all, depth = N if N else n, K if K else k
+    rows = tl.program_id(0) * TILE + tl.arange(0, TILE)[:, None]
+    columns, steps = tl.program_id(1) * TILE + tl.arange(0, TILE)[None, :], tl.arange(0, 64)
+    a += rows * depth + steps[None, :]
+    b += steps[:, None] * columns_in_all + columns
+    sums = tl.zeros([TILE, TILE], tl.float32)
+    for first in range(0, depth, 64):
+        if K:
+            left, right = tl.load(a + first, rows < m, 0), tl.load(b + first * N)
+        else:
+            left = tl.load(a + first, (rows < m) & (steps[None, :] < k - first), 0)
+            right = tl.load(b + first * n, (columns < n) & (steps[:, None] < k - first), 0)
+        sums = tl.dot(left, right, sums)
+    if BIAS:
+        sums += tl.load(bias + columns).to(tl.float32)
+    if GELU:
+        sums *= 0.5 * (1 + libdevice.erf(sums * 0.7071067811865476))
+    tl.store(c + rows * columns_in_all + columns, sums, (rows < m) & (columns < columns_in_all))
+
+
+def launch_dynamic(a: Array, b: Array, bias: Array | None, c: Array, gelu: bool = False) -> Launch:
+    """With a bias it is a layer, whose weights have a static shape."""
+    (m, k), n, is_layer = a.shape, c.shape[1], bias is not None
+    constants = {"N": n * is_layer, "K": k * is_layer, "BIAS": is_layer, "GELU": gelu, "TILE": 128}
+    grid, arguments = (triton.cdiv(m, 128), triton.cdiv(n, 128)), [a, b, bias if is_layer else c, c]
+    options = {"num_warps": 8, "num_stages": 3}
+    return Launch(dynamic_kernel, grid, [*arguments, m, n, k], constants, options)
+
+
+def matmul_dynamic(arch: str, a: Array, b: Array, c: Array) -> list[Launch]:
+    return [launch_dynamic(a, b, None, c)]
+
+
+def mlp(arch: str, x: Array, w1: Array, b1: Array, w2: Array, b2: Array, y: Array) -> list[Launch]:
+    hidden = np.empty((len(x), len(b1)), np.float16)
+    return [launch_dynamic(x, w1, b1, hidden, gelu=True), launch_dynamic(hidden, w2, b2, y)]
+
+
+@triton.jit
+def int8_kernel(x, levels, scales, y, N: tl.constexpr, K: tl.constexpr):
+    rows, steps = tl.arange(0, 16)[:, None], tl.arange(0, 256)
+    columns = tl.program_id(0) * 32 + tl.arange(0, 32)[None, :]
+    sums = tl.zeros([16, 32], tl.float32)
+    for k in range(0, K, 256):
+        weights = tl.load(levels + columns * K + k + steps[:, None]).to(tl.float16)
+        sums = tl.dot(tl.load(x + rows * K + k + steps[None, :]), weights, sums)
+    tl.store(y + rows * N + columns, sums * tl.load(scales + columns).to(tl.float32))
+
+
+def llama_int8_16(arch: str, x: Array, levels: Array, scales: Array, y: Array) -> list[Launch]:
+    n, k = levels.shape
+    options = {"num_warps": 4, "num_stages": 4}
+    return [Launch(int8_kernel, (n // 32,), [x, levels, scales, y], {"N": n, "K": k}, options)]
 
 
 def __getattr__(name: str) -> Callable[..., list[Launch]]:

@@ -30,8 +30,6 @@ Report = dict[str, Any]
 class Job:
     name: str
     command: list[object]
-    #: A JSON file that the command writes, for the report.
-    figures: Path | None = None
 
 
 class Kit:
@@ -49,6 +47,7 @@ class Kit:
             os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
             os.environ["RADDLE_CACHE_DIR"] = str(build / "cache")
         self.build, self.rehearsal, self.only = build, options.rehearse, options.only
+        self.rows = options.out.resolve() / "benchmarks"
         self.device = "sim" if self.rehearsal else "cuda"
         self.driver = str(build / "lib" / "libraddle_sim.so") if self.rehearsal else "libcuda.so.1"
 
@@ -87,15 +86,18 @@ class Kit:
                 jobs.append(Job(f"examples/{example.stem}", [self.raddle, *words]))
         return jobs
 
-    def models(self, names: list[str]) -> list[Job]:
+    def measure(self, name: str, arch: str) -> Job:
+        """A process for each, since a fault in a kernel ruins its process's context."""
+        words = ["--build", self.build, "--device", "rehearsal" if self.rehearsal else "cuda"]
+        words += ["--arch", arch, "--out", self.rows, "--no-plots"]
+        return Job(name, [sys.executable, "benchmarks/run.py", name, *words])
+
+    def models(self, names: list[str], arch: str) -> list[Job]:
         """A rehearsal leaves them out, since it need not have PyTorch."""
-        jobs = []
-        for name in names if (KIT / "python").exists() and not self.rehearsal else []:
-            if any(text in name for text in self.only or [""]):
-                figures = self.build / f"{name}.json"
-                command = [sys.executable, "benchmarks/models.py", name, "--json", figures]
-                jobs.append(Job(f"models/{name}", [*command], figures))
-        return jobs
+        if self.rehearsal or not (KIT / "python").exists():
+            return []
+        chosen = [name for name in names if any(text in name for text in self.only or [""])]
+        return [self.measure(f"models/{name}", arch) for name in chosen]
 
     def python(self, arch: str) -> list[Job]:
         if not (KIT / "python").exists():
@@ -107,8 +109,9 @@ class Kit:
 
     def benchmarks(self, prefixes: tuple[str, ...] = ()) -> list[str]:
         """Those that start with one of `prefixes`, or with no prefixes those of no other part."""
-        command = [sys.executable, "benchmarks/run.py", "--list"]
-        names = subprocess.check_output(command, cwd=KIT, text=True).split()
+        command = [sys.executable, "benchmarks/run.py", "timings", "--list", "--device=rehearsal"]
+        listing = subprocess.check_output(command, cwd=KIT, text=True)
+        names = [line.removeprefix("timings/") for line in listing.split()]
         chosen = [name for name in names if any(text in name for text in self.only or [""])]
         rest = [name for name in chosen if name not in FIRST_TIMINGS]
         if prefixes:
@@ -135,14 +138,7 @@ class Kit:
         return jobs
 
     def timings(self, names: list[str], arch: str) -> list[Job]:
-        """A process for each, since a fault in a kernel ruins its process's context."""
-        words = ["--build", self.build, "--device", "rehearsal" if self.rehearsal else "cuda"]
-        jobs = []
-        for name in names:
-            figures = self.build / f"{name}-{arch}.json"
-            command = [sys.executable, "benchmarks/run.py", name, "--arch", arch, "--json", figures]
-            jobs.append(Job(f"timings/{name} {arch}", [*command, *words], figures))
-        return jobs
+        return [self.measure(f"timings/{name}", arch) for name in names]
 
     def suite(self, name: str, groups: str, words: list[object]) -> list[Job]:
         """A job for each group of a suite, or one for all the names that --only picks."""
@@ -172,14 +168,16 @@ class Part:
     timed: bool = False
 
 
-FIRST_TIMINGS = ["saxpy", "matmul"]
+#: One of each kind of kernel.
+FIRST_TIMINGS = ["saxpy", "matmul", "attention_128_causal_4k", "softmax", "llama_up_16"]
+FIRST_TIMINGS += ["resnet_3_3x3", "jacobi"]
 PRODUCTS, CONVOLUTIONS = ("matmul", "llama"), ("resnet", "depthwise", "max_pool")
 ATTENTION = ("attention_",)
 
 #: The most telling first.
 PARTS = {
     "first": Part(
-        "the examples against the reference; saxpy and an 8192^3 f16 product, timed",
+        "the examples against the reference; a benchmark of each kind, timed",
         lambda kit, arch: kit.examples(arch) + kit.timings(FIRST_TIMINGS, arch),
         timed=True,
     ),
@@ -209,12 +207,12 @@ PARTS = {
     ),
     "models": Part(
         "GPT-2, BERT and ResNet-50 through torch.compile, beside eager mode and Inductor",
-        lambda kit, arch: kit.models(["gpt2", "bert", "resnet50"]),
+        lambda kit, arch: kit.models(["gpt2", "bert", "resnet50"], arch),
         timed=True,
     ),
     "training": Part(
         "a GPT-2 training step, likewise",
-        lambda kit, arch: kit.models(["gpt2_training"]),
+        lambda kit, arch: kit.models(["gpt2_training"], arch),
         timed=True,
     ),
     "sm_80": Part(
@@ -247,8 +245,6 @@ def run_job(job: Job, deadline: float) -> Report:
         log.seek(0)
         lines = log.read().splitlines()
     report = {"name": job.name, "status": status, "seconds": round(time.monotonic() - start, 1)}
-    if job.figures and job.figures.exists():
-        report["figures"] = json.loads(job.figures.read_text())
     return report | {"output": lines}
 
 
