@@ -86,11 +86,15 @@ def raddle(setup: Setup, source: Path, out: Path) -> Cost:
     return measure(setup, tool, "compile", source, "--arch", ARCH, "-o", out)
 
 
+def find_iree_tool(name: str) -> str:
+    """The native one, without the Python script that pip puts before it."""
+    package = importlib.metadata.distribution("iree-base-compiler")
+    return str(package.locate_file(f"iree/compiler/_mlir_libs/{name}"))
+
+
 def iree(setup: Setup, source: Path, out: Path) -> Cost:
     """It takes --iree-cuda-use-ptxas but never calls ptxas, so that is a step of its own here."""
-    # The native tool, without the Python script that pip puts before it.
-    package = importlib.metadata.distribution("iree-base-compiler")
-    tool = package.locate_file("iree/compiler/_mlir_libs/iree-compile")
+    tool = find_iree_tool("iree-compile")
     with tempfile.TemporaryDirectory() as dump:
         words = "--iree-hal-target-device=cuda", f"--iree-cuda-target={ARCH}"
         keep = f"--iree-hal-dump-executable-binaries-to={dump}"

@@ -42,7 +42,7 @@ class Tensor:
 
     @property
     def shape(self) -> Shape:
-        return self.value.shape
+        return tuple(self.value.shape)
 
     @property
     def type(self) -> str:
@@ -176,7 +176,7 @@ class Export:
         return self.cast(self.named(op, [a, b], self.fill(0, value.shape, "f32"), value), "f16")
 
     def project(self, x: Tensor, weight: Tensor) -> Tensor:
-        self.kernels.add(Product(x.shape[0], *weight.shape, linear=True))
+        self.kernels.add(Product(x.shape[0], weight.shape[0], x.shape[1], linear=True))
         return self.matmul(x, self.permute(weight, 1, 0))
 
     def linear(self, x: Tensor, features: int) -> Tensor:

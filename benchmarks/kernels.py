@@ -230,6 +230,7 @@ LOOPS = Section(
     "loops",
     "Loops that stay on the GPU",
     "One warm call, beside the same program compiled with `--host-control`. The host's µs are"
-    " wall time\nin `raddleCall` and Python's call of it, less the time inside the driver.",
+    " wall time\nin `raddleCall` and Python's call of it, less the time inside the driver,"
+    " with kernels switched off.",
     for_families(count_host_work, "control"),
 )

@@ -85,11 +85,13 @@ def describe(
     kernels, sass = importlib.import_module("triton_sim").assemble(ptx)
     setup.save_listing(label, ptx, sass)
     _, *parts = re.split(r"^\.text\.(\w+):", sass, flags=re.MULTILINE)
-    name, code = next(p for p in zip(parts[::2], parts[1::2], strict=True) if TENSOR_CORE.search(p[1]))
+    name, code = next(
+        p for p in zip(parts[::2], parts[1::2], strict=True) if TENSOR_CORE.search(p[1])
+    )
     loop = find_main_loop(code, may_store)
     return {
-        "loop": loop.ratio if loop else None,
-        "MMAs": loop.tensor_instructions if loop else None,
+        "per MMA": loop.ratio if loop else None,
+        "loop": loop.instructions if loop else None,
         "registers": kernels[name]["registers"],
         "spilled": kernels[name]["spill_bytes"],
         "KiB shared": round(shared[name] / 1024),

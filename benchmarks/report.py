@@ -29,7 +29,8 @@ Outcomes = dict[str, Outcome]
 def load(folder: Path, section: Section) -> Outcomes:
     def parse(row: dict[str, Any]) -> Row:
         del row["ratio"]
-        return Row(**row | {"method": Method(row["method"]), "checked": Checked(row["checked"])})
+        row.update(method=Method(row["method"]), checked=Checked(row["checked"]))
+        return Row(**row)
 
     path = folder / f"{section.name}.json"
     stored = json.loads(path.read_text()) if path.exists() else {}

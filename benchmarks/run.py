@@ -31,9 +31,9 @@ from section import Jobs, Section, Setup
 SECTIONS = [
     kernels.TIMINGS,
     kernels.MEMORY,
-    kernels.PRODUCTS,
     product_loops.SECTION,
     attention_loops.SECTION,
+    kernels.PRODUCTS,
     kernels.LOOPS,
     compile_time.COLD,
     compile_time.CACHE,

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import importlib
 import itertools
+import subprocess
 import tempfile
 from pathlib import Path
 
@@ -20,8 +22,10 @@ def compare_copies() -> list[Row]:
     for program in itertools.islice((p for p in programs if not p.may_fail), PROGRAMS):
         with tempfile.TemporaryDirectory() as scratch:
             run = bufferize.Raddle(Path(scratch)).compare(program.text, *program.inputs)
-        if (stock := bufferize.run_stock(LLVM, program, run.results)) is not None:
-            pairs.append((run.stats["copy_bytes"], stock))
+        # Stock's lowering crashes on some of what its bufferization makes.
+        with contextlib.suppress(subprocess.CalledProcessError):
+            if (stock := bufferize.run_stock(LLVM, program, run.results)) is not None:
+                pairs.append((run.stats["copy_bytes"], stock))
     figures = paired(*({"bytes copied": sum(side)} for side in zip(*pairs, strict=True)))
     note = f"the {len(pairs)} of {PROGRAMS} that stock gets right;"
     note += f" Raddle copies more in {sum(ours > theirs for ours, theirs in pairs)}"

@@ -33,14 +33,16 @@ def write_program(path: Path, layers: int) -> None:
 def compare(setup: Setup, name: str) -> list[Row]:
     rows = []
     with tempfile.TemporaryDirectory() as folder:
-        text, bytecode = Path(folder, "text"), Path(folder, "bytecode")
+        text, our_code, their_code = (Path(folder, file) for file in ["text", "ours", "theirs"])
         write_program(text, SIZES[name] // LAYER_MIB)
-        tool = setup.build / "bin" / "raddle-opt"
-        subprocess.run([tool, text, "--emit-bytecode", "-o", bytecode], check=True)
-        for form in text, bytecode:
-            ours = compilers.raddle(setup, form, Path(folder, "a.so")).require()
-            theirs = compilers.iree(setup, form, Path(folder, "a.vmfb"))
-            job, figures = f"{name} {form.name}", paired(ours.figures, theirs.figures)
+        # Neither reads the other's bytecode.
+        writers = str(setup.build / "bin" / "raddle-opt"), compilers.find_iree_tool("iree-opt")
+        for tool, path in zip(writers, [our_code, their_code], strict=True):
+            subprocess.run([tool, text, "--emit-bytecode", "-o", path], check=True)
+        for form, sources in {"text": (text, text), "bytecode": (our_code, their_code)}.items():
+            ours = compilers.raddle(setup, sources[0], Path(folder, "a.so")).require()
+            theirs = compilers.iree(setup, sources[1], Path(folder, "a.vmfb"))
+            job, figures = f"{name} {form}", paired(ours.figures, theirs.figures)
             rows.append(Row(job, "IREE", Method.CPU, Checked.NEITHER, figures, theirs.failure))
     return rows
 
@@ -48,6 +50,7 @@ def compare(setup: Setup, name: str) -> list[Row]:
 SECTION = Section(
     "weights",
     "Compile time with weights in the program",
-    "A chain of f32 products, each with 4 MiB of weights as a dense resource.",
+    "Processor seconds for a chain of f32 products, each with 4 MiB of weights"
+    " as a dense resource.",
     lambda setup: each(compare, setup, [] if setup.alone else SIZES),
 )
