@@ -7,11 +7,11 @@ pipeline, which gives the results buffers of their own as Raddle does.
 
 from __future__ import annotations
 
-import argparse
 import re
 import subprocess
 import sys
 import tempfile
+from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
@@ -21,7 +21,7 @@ sys.path.insert(0, str(Path(__file__).resolve().parent.parent / "integration"))
 
 from fuzz.builder import listed
 from fuzz.programs import Program, from_seed, seeds_of
-from harness import BUILD, Raddle
+from harness import Raddle
 
 ONE_SHOT = "bufferize-function-boundaries allow-return-allocs-from-loops"
 IDENTITY = "function-boundary-type-conversion=identity-layout-map"
@@ -132,45 +132,34 @@ def driver(program: Program) -> str:
 
 
 def run_stock(llvm: Path, program: Program, wanted: list[np.ndarray]) -> int | None:
-    """Returns the bytes that stock copies, or None if it fails or gets a value wrong."""
+    """Returns the bytes that stock copies, or None if it gets a value wrong."""
     # Stock takes an argument to be writable unless told otherwise.
     head, body = program.text.split("\n", 1)
     head = re.sub(r"(: tensor<[^>]*>)(?! \{)", r"\1 {bufferization.writable = false}", head)
     opt = llvm / "bin" / "mlir-opt"
-    try:
-        module = pipe([opt, *STOCK_BUFFERIZE], f"{head}\n{body}").stdout
-    except subprocess.CalledProcessError:
-        return None
+    module = pipe([opt, *STOCK_BUFFERIZE], f"{head}\n{body}").stdout
     whole = count_copies(module).rstrip().removesuffix("}") + COUNTER + driver(program)
     lowered = pipe([opt, *STOCK_LOWER], whole + "}").stdout
     support = llvm / "lib" / "libmlir_c_runner_utils.so"
     runner = [llvm / "bin" / "mlir-runner", "--entry-point-result=void", "-e=driver"]
-    try:
-        elements, *values = map(
-            int, pipe([*runner, f"--shared-libs={support}"], lowered).stdout.split()
-        )
-    except subprocess.CalledProcessError:
-        return None
+    printed = pipe([*runner, f"--shared-libs={support}"], lowered).stdout
+    elements, *values = map(int, printed.split())
     is_right = values == [value for result in wanted for value in result.flat]
     return 4 * elements if is_right else None
 
 
-def compare_copies(llvm: Path, count: int) -> bool:
-    pairs, more = [], []
-    programs = ((seed, from_seed(seed)) for seed in seeds_of("updates", 2 * count))
-    for seed, program in islice((each for each in programs if not each[1].may_fail), count):
+def count_bytes(llvm: Path, count: int) -> list[tuple[float, int]]:
+    """What Raddle and stock copy in each of `count` programs, if stock gets it right."""
+    pairs = []
+    programs = map(from_seed, seeds_of("updates", 2 * count))
+    for program in islice((each for each in programs if not each.may_fail), count):
         with tempfile.TemporaryDirectory() as scratch:
             run = Raddle(Path(scratch)).compare(program.text, *program.inputs)
-        stock = run_stock(llvm, program, run.results)
-        if stock is not None:
-            pairs.append((int(run.stats["copy_bytes"]), stock))
-            if pairs[-1][0] > stock:
-                more.append(f"seed {seed}: {pairs[-1][0]} against {stock}")
-    ours, theirs = map(sum, zip(*pairs, strict=True))
-    print(f"{count} random programs; stock refuses or miscompiles {count - len(pairs)}")
-    print(f"bytes copied by the other {len(pairs)}: Raddle {ours}, stock {theirs}")
-    print(f"Raddle copies more in {len(more)}", *more, sep="\n  ")
-    return not more
+        # Stock refuses some programs, and its lowering crashes on others.
+        with suppress(subprocess.CalledProcessError):
+            if (stock := run_stock(llvm, program, run.results)) is not None:
+                pairs.append((run.stats["copy_bytes"], stock))
+    return pairs
 
 
 def slice_updates(count: int) -> str:
@@ -193,28 +182,3 @@ def time_pass(tool: Path, option: str, name: str, text: str) -> float:
     report = pipe([tool, option, "--mlir-timing", "--mlir-disable-threading"], text).stderr
     (seconds,) = re.findall(rf"([\d.]+) \( *[\d.]+%\) +{name}", report)
     return float(seconds)
-
-
-def compare_times(llvm: Path, count: int) -> bool:
-    text = slice_updates(count)
-    ours = time_pass(BUILD / "bin" / "raddle-opt", "--raddle-assign-buffers", "AssignBuffers", text)
-    stock = time_pass(
-        llvm / "bin" / "mlir-opt", f"--one-shot-bufferize={ONE_SHOT}", "OneShot", text
-    )
-    print(f"{count} slice updates: Raddle {ours:.4f} s, stock {stock:.2f} s, {stock / ours:.0f}x")
-    return stock >= 100 * ours
-
-
-def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--llvm", type=Path, default=Path("/usr/lib/llvm-22"))
-    parser.add_argument("--programs", type=int, default=60)
-    parser.add_argument("--updates", type=int, default=200)
-    options = parser.parse_args()
-    is_leaner = not options.programs or compare_copies(options.llvm, options.programs)
-    is_faster = not options.updates or compare_times(options.llvm, options.updates)
-    return int(not (is_leaner and is_faster))
-
-
-if __name__ == "__main__":
-    sys.exit(main())

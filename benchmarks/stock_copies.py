@@ -2,11 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
-import importlib
-import itertools
-import subprocess
-import tempfile
 from pathlib import Path
 
 from section import Checked, Jobs, Method, Row, Section, Setup, paired
@@ -16,16 +11,10 @@ PROGRAMS, UPDATES = 60, 200
 
 
 def compare_copies() -> list[Row]:
-    bufferize = importlib.import_module("bufferize")
-    programs = map(bufferize.from_seed, bufferize.seeds_of("updates", 2 * PROGRAMS))
-    pairs = []
-    for program in itertools.islice((p for p in programs if not p.may_fail), PROGRAMS):
-        with tempfile.TemporaryDirectory() as scratch:
-            run = bufferize.Raddle(Path(scratch)).compare(program.text, *program.inputs)
-        # Stock's lowering crashes on some of what its bufferization makes.
-        with contextlib.suppress(subprocess.CalledProcessError):
-            if (stock := bufferize.run_stock(LLVM, program, run.results)) is not None:
-                pairs.append((run.stats["copy_bytes"], stock))
+    # Not at the top: it needs integration/, which the GPU kit lacks.
+    import bufferize
+
+    pairs = bufferize.count_bytes(LLVM, PROGRAMS)
     figures = paired(*({"bytes copied": sum(side)} for side in zip(*pairs, strict=True)))
     note = f"the {len(pairs)} of {PROGRAMS} that stock gets right;"
     note += f" Raddle copies more in {sum(ours > theirs for ours, theirs in pairs)}"
@@ -33,7 +22,8 @@ def compare_copies() -> list[Row]:
 
 
 def compare_times(setup: Setup) -> list[Row]:
-    bufferize = importlib.import_module("bufferize")
+    import bufferize
+
     passes = [
         (setup.build / "bin" / "raddle-opt", "--raddle-assign-buffers", "AssignBuffers"),
         (LLVM / "bin" / "mlir-opt", f"--one-shot-bufferize={bufferize.ONE_SHOT}", "OneShot"),

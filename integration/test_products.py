@@ -1,6 +1,5 @@
 """Contractions of every layout, on each kernel. Small integers make them exact."""
 
-
 import numpy as np
 import pytest
 from harness import assert_close, to_bf16
