@@ -1,5 +1,6 @@
 """A seeded sample of the random programs, and the tools around them."""
 
+import re
 import subprocess
 from dataclasses import replace
 
@@ -34,10 +35,17 @@ def test_structurizing_keeps_the_results_and_leaves_no_branch(raddle, theme):
 
 
 def test_the_verifier_accepts_how_updates_are_bufferized():
+    """It makes up its own arguments, so it gets programs whose extents any arguments fit."""
+    programs = [
+        program
+        for program in sound_programs("updates", 600)
+        if not any(re.search(r"\?|index", each.value.type) for each in program.arguments)
+    ][:200]
+    assert len(programs) == 200
     passes = ["input", "structurize", "check", "fuse", "verify-buffers"]
     done = subprocess.run(
         [BUILD / "bin" / "raddle-opt", "--split-input-file", *(f"--raddle-{p}" for p in passes)],
-        input="// -----\n".join(program.text for program in sound_programs("updates", 200)),
+        input="// -----\n".join(program.text for program in programs),
         capture_output=True,
         text=True,
         timeout=600,
