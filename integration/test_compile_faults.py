@@ -215,7 +215,7 @@ print(compile()(2, x, x, device="sim"))
         "KeyboardInterrupt ",
         "CompileError raddle: error: /bin/false failed with status 1",
         "CompileError raddle: error: cannot write a temporary file: File too large",
-        "OSError [Errno 27] File too large",
+        "OSError [Errno 27] File too large: 'old'",
         "ChildProcessError [Errno 10] No child processes",
         "[3. 3.]",
     ], errors
