@@ -207,6 +207,8 @@ def test_conversions(raddle, rng, place, source):
         for target in INTEGERS:
             convert("fptosi", signed, target)
             convert("fptoui", unsigned, target)
+        for op, sign in ("fptosi", -1), ("fptoui", 1):
+            convert(op, program.operand(sign * np.array([0, 0.5, 1, 1.5] * 9), source), "i1")
         for target in FLOATS:
             if width(target) > width(source):
                 convert("extf", x, target)

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from harness import assert_close
+from harness import assert_close, from_bf16
 
 F32 = np.float32
 
@@ -103,3 +103,28 @@ def test_a_slice_may_drop_one_unit_axis_and_keep_another(raddle, rng, whole, ste
     assert_close(old, x[place], 0)
     x[place] = y
     assert_close(updated, x, 0)
+
+
+@pytest.mark.parametrize("arch", ["sm_80", "sm_90"])
+@pytest.mark.parametrize("element", ["f16", "bf16", "f32", "f64"])
+def test_a_signed_bit_is_minus_one(raddle, arch, element):
+    program = f"""
+    func.func @main(%x: tensor<?xi32>) -> tensor<?x{element}> {{
+      %bits = arith.trunci %x : tensor<?xi32> to tensor<?xi1>
+      %r = arith.sitofp %bits : tensor<?xi1> to tensor<?x{element}>
+      return %r : tensor<?x{element}>
+    }}"""
+    x = np.arange(37, dtype=np.int32)
+    result = raddle.run(program, x, arch=arch).result
+    assert_close(from_bf16(result) if element == "bf16" else result.astype(F32), -F32(x % 2), 0)
+
+
+@pytest.mark.parametrize("width", [8, 16, 32, 64])
+def test_the_low_bits_of_a_vector(raddle, width):
+    program = f"""
+    func.func @main(%x: tensor<69xi{width}>) -> tensor<69xi1> {{
+      %r = arith.trunci %x : tensor<69xi{width}> to tensor<69xi1>
+      return %r : tensor<69xi1>
+    }}"""
+    x = (np.arange(69) % 3 + 6).astype(f"i{width // 8}")
+    assert_close(raddle.run(program, x).result, x % 2 == 1, 0)

@@ -24,6 +24,7 @@ raddle_add_library(RaddleTarget
   NumberChecks.cpp
   Process.cpp
   Support.cpp
+  Workarounds.cpp
   LINK RaddleAnalysis RaddleDialect RaddleLimits)
 target_link_libraries(RaddleTarget
   PRIVATE ${RADDLE_LLD_ELF} ${RADDLE_LLD_COMMON} ZLIB::ZLIB ${RADDLE_ZSTD})

@@ -3,14 +3,13 @@
 #include "pipeline/Target/Backend.h"
 
 #include "pipeline/Target/Process.h"
+#include "pipeline/Target/Workarounds.h"
 #include "llvm/Analysis/ValueTracking.h"
-#include "llvm/CodeGen/AtomicExpand.h"
 #include "llvm/CodeGen/LibcallLoweringInfo.h"
 #include "llvm/IR/Constants.h"
-#include "llvm/IR/IRBuilder.h"
 #include "llvm/IR/InlineAsm.h"
 #include "llvm/IR/InstIterator.h"
-#include "llvm/IR/IntrinsicInst.h"
+#include "llvm/IR/Instructions.h"
 #include "llvm/IRReader/IRReader.h"
 #include "llvm/Linker/Linker.h"
 #include "llvm/MC/TargetRegistry.h"
@@ -148,63 +147,6 @@ static Error linkLibdevice(Module &module, const std::string &path) {
   return Error::success();
 }
 
-/// LLVM's vectorizer fills out a run of loads with elements that nobody asked
-/// for, and masks them; the back end then loads them all. They may lie past the
-/// end of a buffer, or be another thread's, so this takes such loads apart.
-static void splitMaskedLoads(Function &function) {
-  for (Instruction &instruction :
-       make_early_inc_range(instructions(function))) {
-    auto *load = dyn_cast<IntrinsicInst>(&instruction);
-    if (!load || load->getIntrinsicID() != Intrinsic::masked_load)
-      continue;
-    auto *mask = dyn_cast<Constant>(load->getArgOperand(1));
-    if (!mask)
-      continue;
-    IRBuilder<> builder(load);
-    auto *type = cast<FixedVectorType>(load->getType());
-    Type *element = type->getElementType();
-    uint64_t bytes = function.getDataLayout().getTypeAllocSize(element);
-    Value *result = load->getArgOperand(2);
-    for (unsigned lane = 0; lane < type->getNumElements(); ++lane) {
-      if (!mask->getAggregateElement(lane)->isOneValue())
-        continue;
-      Value *value = builder.CreateAlignedLoad(
-          element,
-          builder.CreateConstGEP1_64(element, load->getArgOperand(0), lane),
-          commonAlignment(load->getParamAlign(0).valueOrOne(), lane * bytes));
-      result = builder.CreateInsertElement(result, value, lane);
-    }
-    load->replaceAllUsesWith(result);
-    load->eraseFromParent();
-  }
-}
-
-/// An atomic that the hardware lacks becomes a compare-and-swap loop, whose
-/// first load LLVM leaves plain. In PTX that is a race, so this marks it.
-static void expandAtomics(Function &function, TargetMachine &machine,
-                          FunctionAnalysisManager &analyses) {
-  if (llvm::none_of(instructions(function), IsaPred<AtomicRMWInst>))
-    return;
-  auto loads = make_filter_range(make_pointer_range(instructions(function)),
-                                 IsaPred<LoadInst>);
-  DenseSet<Instruction *> original(from_range, loads);
-  analyses.invalidate(function,
-                      AtomicExpandPass(machine).run(function, analyses));
-  for (Instruction &instruction : instructions(function))
-    if (isa<LoadInst>(instruction) && !original.contains(&instruction))
-      cast<LoadInst>(instruction).setVolatile(true);
-}
-
-/// Inline PTX may be `.aligned`, so LLVM must not copy it into the two sides of
-/// a branch. MLIR has no way to say so.
-static void markConvergent(Function &function) {
-  for (Instruction &instruction : instructions(function))
-    if (auto *call = dyn_cast<CallInst>(&instruction))
-      if (const auto *text = dyn_cast<InlineAsm>(call->getCalledOperand());
-          text && text->getAsmString().contains(".aligned"))
-        call->setConvergent();
-}
-
 static void optimize(Module &module, TargetMachine &machine) {
   LoopAnalysisManager loops;
   FunctionAnalysisManager functions;
@@ -226,14 +168,9 @@ static void optimize(Module &module, TargetMachine &machine) {
   passes.addPass(RequireAnalysisPass<LibcallLoweringModuleAnalysis, Module>());
   passes.run(module, modules);
 
-  for (Function &function : module) {
-    if (function.isDeclaration())
-      continue;
-    splitMaskedLoads(function);
-    expandAtomics(function, machine, functions);
-    // This keeps the back end from running the vectorizer again.
-    function.addFnAttr(Attribute::NoImplicitFloat);
-  }
+  for (Function &function : module)
+    if (!function.isDeclaration())
+      mendOptimized(function, machine, functions);
 }
 
 Expected<std::unique_ptr<TargetMachine>>
