@@ -337,9 +337,11 @@ def test_autocast_reaches_the_tensor_cores(dtype):
             assert tensor_core_flops(work) >= flops
 
 
-def test_tf32_settings_are_read(monkeypatch):
+def test_tf32_settings_are_read(request):
     assert _backend.tf32_settings(torch.device("cuda")) == Tf32(products=False, convolutions=True)
-    monkeypatch.setattr(torch.backends.cuda.matmul, "allow_tf32", True)
+    # The switch is no real attribute, so monkeypatch cannot put it back.
+    request.addfinalizer(lambda: setattr(torch.backends.cuda.matmul, "allow_tf32", False))
+    torch.backends.cuda.matmul.allow_tf32 = True
     with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
         assert _backend.tf32_settings(torch.device("cuda")) == Tf32(True, convolutions=False)
         assert _backend.tf32_settings(torch.device("cpu")) == Tf32()
