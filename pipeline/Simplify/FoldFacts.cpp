@@ -133,18 +133,22 @@ struct NarrowDivisionsPass
     : WithElementFlows<
           raddle::impl::NarrowDivisionsPassBase<NarrowDivisionsPass>> {
   void runOnOperation() override {
-    Facts facts(getOperation());
     SmallVector<Operation *> divisions;
     getOperation()->walk([&](Operation *op) {
       if (isa<arith::DivUIOp, arith::CeilDivUIOp, arith::RemUIOp>(op) &&
           (op->getResult(0).getType().isIndex() ||
-           op->getResult(0).getType().isInteger(64)) &&
-          llvm::all_of(op->getOperands(), [&](Value operand) {
-            return facts.getRange(operand).umax().isIntN(32);
-          }))
+           op->getResult(0).getType().isInteger(64)))
         divisions.push_back(op);
     });
+    if (divisions.empty())
+      return markAllAnalysesPreserved();
 
+    Facts facts(getOperation());
+    llvm::erase_if(divisions, [&](Operation *op) {
+      return llvm::any_of(op->getOperands(), [&](Value operand) {
+        return !facts.getRange(operand).umax().isIntN(32);
+      });
+    });
     for (Operation *op : divisions) {
       IRRewriter rewriter(op);
       Type wide = op->getResult(0).getType();

@@ -101,7 +101,9 @@ static LogicalResult convert(ModuleOp module) {
     auto inlinePtx = dyn_cast<NVVM::BasicPtxBuilderInterface>(op);
     return !inlinePtx || inlinePtx.hasIntrinsic();
   });
-  if (failed(applyFullConversion(module, target, std::move(patterns))))
+  ConversionConfig config;
+  config.allowPatternRollback = false;
+  if (failed(applyFullConversion(module, target, std::move(patterns), config)))
     return failure();
 
   SmallVector<UnrealizedConversionCastOp> casts;
