@@ -12,7 +12,7 @@
 //===----------------------------------------------------------------------===//
 
 #include "dialects/GpuTarget.h"
-
+#include "mlir/Dialect/LLVMIR/NVVMDialect.h"
 #include "pipeline/Analysis/Foralls.h"
 #include "pipeline/Schedule/Emit/FlowBuilder.h"
 #include "pipeline/Schedule/Product/FragmentEpilogue.h"
@@ -172,7 +172,12 @@ void WarpgroupKernel::produce() {
         });
         return position + task.steps;
       });
-  if (tile.cluster > 1 || hasThreadCopies())
+  if (hasThreadCopies()) {
+    // No thread ends before its copies.
+    NVVM::CpAsyncCommitGroupOp::create(emitter.builder, emitter.loc);
+    NVVM::CpAsyncWaitGroupOp::create(emitter.builder, emitter.loc, 0);
+  }
+  if (tile.cluster > 1)
     ring->drain(end);
 }
 
