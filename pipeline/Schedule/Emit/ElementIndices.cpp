@@ -132,10 +132,10 @@ Value ElementEmitter::isInsidePadding(tensor::PadOp pad, const Point &source) {
   for (auto [i, extent, low, high] :
        llvm::zip_equal(source.indices, getExtents(pad.getSource()),
                        pad.getMixedLowPad(), pad.getMixedHighPad())) {
-    if (!isZeroInteger(low))
-      isInside = index.both(isInside, index.lessThan(-1, i));
-    if (!isZeroInteger(high))
-      isInside = index.both(isInside, index.lessThan(i, extent));
+    // Side by side, the two tests of an axis become one that is unsigned.
+    Value isAbove = isZeroInteger(low) ? Value() : index.lessThan(-1, i);
+    Value isBelow = isZeroInteger(high) ? Value() : index.lessThan(i, extent);
+    isInside = index.both(isInside, index.both(isAbove, isBelow));
   }
   return isInside;
 }

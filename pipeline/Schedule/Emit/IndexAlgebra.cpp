@@ -456,9 +456,13 @@ Value IndexAlgebra::lessThan(const LinearForm &lhs, const LinearForm &rhs) {
     return {};
   LinearForm gap = dropLane(lhs - rhs, [](int64_t) { return true; });
   return remember(Operator::Less, gap, [&] {
-    Value variable = materialize(gap - gap.getConstant());
-    return arith::CmpIOp::create(builder, loc, arith::CmpIPredicate::slt,
-                                 variable, materialize(-gap.getConstant()));
+    // A lower and an upper bound on one index test the same sum.
+    int64_t sign = lhs.asConstant() ? -1 : 1;
+    Value variable = materialize((gap - gap.getConstant()) * sign);
+    return arith::CmpIOp::create(
+        builder, loc,
+        sign < 0 ? arith::CmpIPredicate::sgt : arith::CmpIPredicate::slt,
+        variable, materialize(-gap.getConstant() * sign));
   });
 }
 

@@ -1,14 +1,15 @@
 //===- BlockProduct.cpp - Products in which all threads copy --------------===//
 //
 // A block takes one task. Its operands' tiles pass through a ring of stages in
-// shared memory, several steps of k ahead of their use:
+// shared memory, ahead of their use:
 //
 //   start the copies of steps 0 ... stages - 2
 //   for each step:
 //     wait for its copy; barrier
 //     start the copy of step + stages - 1, over the stage that was read last
+//     for an operand that goes through registers, load those of step + 1
 //     multiply
-//     if that copy goes through registers, store them
+//     store the registers
 //
 // The sums then go through the same memory, so that each thread gets adjacent
 // elements of a row, runs the rest of the fusion on them, and stores a vector.
@@ -46,7 +47,14 @@ public:
   void emit() override;
 
 private:
+  bool usesRegisters() const {
+    return !product.lhs.isAsynchronous() || !product.rhs.isAsynchronous();
+  }
   Value allocate();
+  void startCopies(const Product::Task &task, const LinearForm &step,
+                   const LinearForm &thread);
+  void fetch(const Product::Task &task, const LinearForm &step,
+             const LinearForm &thread, function_ref<void()> meanwhile);
   Values emitMainLoop(const Product::Task &task, const LinearForm &thread);
   void emitEpilogue(const Product::Task &task, const LinearForm &thread,
                     Value staged);
@@ -66,10 +74,7 @@ private:
 SmallVector<ProductTile> BlockKernel::getTiles() const {
   SmallVector<ProductTile> tiles = multiplier->getTiles();
   // Narrow copies, and 64-bit addresses, need registers beside the sums.
-  auto isLean = [](const OperandTile *operand) {
-    return operand->isAsynchronous();
-  };
-  if (!llvm::all_of(operands, isLean) || index.getType().isIndex())
+  if (usesRegisters() || index.getType().isIndex())
     llvm::erase_if(tiles,
                    [](const ProductTile &t) { return t.m * t.n > 64 * 64; });
   return tiles;
@@ -95,47 +100,70 @@ Value BlockKernel::allocate() {
   return view(product.sumType, 0, sumBytes);
 }
 
+/// Each step commits a group, if an empty one, so that waits can count them.
+void BlockKernel::startCopies(const Product::Task &task, const LinearForm &step,
+                              const LinearForm &thread) {
+  flow.branch(index.lessThan(step, task.steps), [&] {
+    for (auto [operand, origin] :
+         llvm::zip_equal(operands, product.getOrigins(task, step)))
+      if (operand->isAsynchronous())
+        operand->copy(origin, index.digit(step, 1, tile.stages), thread,
+                      tile.threads);
+  });
+  NVVM::CpAsyncCommitGroupOp::create(builder, loc);
+}
+
+/// Brings the tiles of `step` that go through registers, and runs `meanwhile`
+/// between their loads and their stores.
+void BlockKernel::fetch(const Product::Task &task, const LinearForm &step,
+                        const LinearForm &thread,
+                        function_ref<void()> meanwhile) {
+  // With no branch, the last step is fetched again, for no one.
+  std::array origins =
+      product.getOrigins(task, index.min(step, task.steps - 1));
+  std::array<OperandTile::Fetched, 2> fetched;
+  for (auto [operand, origin, held] :
+       llvm::zip_equal(operands, origins, fetched))
+    if (!operand->isAsynchronous())
+      held = operand->fetch(origin, index.digit(step, 1, tile.stages), thread,
+                            tile.threads);
+  meanwhile();
+  for (auto [operand, held] : llvm::zip_equal(operands, fetched))
+    operand->put(held);
+}
+
 Values BlockKernel::emitMainLoop(const Product::Task &task,
                                  const LinearForm &thread) {
-  // Each step commits a group, if an empty one, so that waits can count them.
-  auto startCopies = [&](const LinearForm &step, bool onlyAsynchronous) {
-    flow.branch(index.lessThan(step, task.steps), [&] {
-      for (auto [operand, origin] :
-           llvm::zip_equal(operands, product.getOrigins(task, step)))
-        if (operand->isAsynchronous() || !onlyAsynchronous)
-          operand->copy(origin, index.digit(step, 1, tile.stages), thread,
-                        tile.threads);
-    });
-    NVVM::CpAsyncCommitGroupOp::create(builder, loc);
-  };
-  flow.repeat(tile.stages - 1, /*unroll=*/0, [&](const LinearForm &step) {
-    startCopies(step, /*onlyAsynchronous=*/false);
-  });
+  // Gathering is most of such a kernel's code, so the first tiles get no code
+  // of their own, but a trip that skips the products. Arithmetic on what is
+  // loaded would stall before that branch.
+  int64_t lead =
+      usesRegisters() && product.lhs.isOnlyMoved() && product.rhs.isOnlyMoved();
+  int64_t ahead = tile.stages - 1 - lead;
+  flow.repeat(ahead, /*unroll=*/0,
+              [&](const LinearForm &step) { startCopies(task, step, thread); });
+  if (!lead)
+    flow.branch(index.lessThan(0, task.steps),
+                [&] { fetch(task, 0, thread, [] {}); });
 
   Value zero = arith::ConstantOp::create(builder, loc,
                                          builder.getZeroAttr(product.sumType));
   Values sums = flow.loop(
-      0, task.steps, 1, /*unroll=*/0,
+      0, task.steps + (lead ? index.min(task.steps, 1) : 0), 1, /*unroll=*/0,
       Values(tile.m * tile.n / tile.threads, zero),
-      [&](const LinearForm &step, ValueRange current) {
+      [&](const LinearForm &trip, ValueRange current) {
         NVVM::CpAsyncWaitGroupOp::create(builder, loc, tile.stages - 2);
         gpu::BarrierOp::create(builder, loc);
-        LinearForm ahead = step + (tile.stages - 1);
-        startCopies(ahead, /*onlyAsynchronous=*/true);
-
-        // With no branch, the last step is fetched again, for no one.
-        std::array<OperandTile::Fetched, 2> fetched;
-        for (auto [operand, origin, held] : llvm::zip_equal(
-                 operands,
-                 product.getOrigins(task, index.min(ahead, task.steps - 1)),
-                 fetched))
-          if (!operand->isAsynchronous())
-            held = operand->fetch(origin, index.digit(ahead, 1, tile.stages),
-                                  thread, tile.threads);
-        Values next = multiplier->multiply(
-            thread, index.digit(step, 1, tile.stages), current);
-        for (auto [operand, held] : llvm::zip_equal(operands, fetched))
-          operand->put(held);
+        startCopies(task, trip + ahead, thread);
+        Values next;
+        fetch(task, trip + (1 - lead), thread, [&] {
+          next = flow.guard(
+              lead ? index.lessThan(0, trip) : Value(), current, [&] {
+                LinearForm stage = index.digit(trip + lead * (tile.stages - 1),
+                                               1, tile.stages);
+                return multiplier->multiply(thread, stage, current);
+              });
+        });
         return next;
       });
   gpu::BarrierOp::create(builder, loc);

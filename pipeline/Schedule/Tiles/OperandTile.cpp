@@ -73,8 +73,13 @@ OperandTile::OperandTile(ElementEmitter &emitter, Matrix viewed,
   double bytesAlongSide = getAdjacentBytes(matrix.side);
   alongK = needsAlongK || bytesAlongK > bytesAlongSide;
   isTransposed = alongK && bytesAlongSide > bytesAlongK;
-  if (isVerbatim())
-    copyWidth = findCopyWidth();
+  if (!isVerbatim())
+    return;
+  emitter.rehearse([&](ElementEmitter &trial) {
+    onlyMoved =
+        trial.locate(*matrix.operand, matrix.getPoint(trial, {})).has_value();
+  });
+  copyWidth = findCopyWidth();
 }
 
 void OperandTile::setShape(int64_t side, int64_t k) {
@@ -190,6 +195,26 @@ void OperandTile::copyAsynchronously(const Run &run) {
       /*bypassL1=*/isCopiedInChunks() ? builder.getUnitAttr() : nullptr);
 }
 
+/// For an operand that is only moved. This becomes a predicated load, whose
+/// result nothing waits for before it is stored.
+Value OperandTile::loadElement(const Origin &from) {
+  OpBuilder &builder = emitter.builder;
+  IndexAlgebra &index = emitter.index;
+  ElementEmitter::Place place =
+      *emitter.locate(*matrix.operand, matrix.getPoint(emitter, from));
+  Value zero = arith::ConstantOp::create(builder, emitter.loc,
+                                         builder.getZeroAttr(type));
+  // Outside the branch, where the neighbours can share most of it.
+  index.toIndex(place.address);
+  return FlowBuilder(builder, emitter.loc, index)
+      .guard(index.both(isInside(from), place.isStored), zero,
+             [&] {
+               return createLoads(builder, emitter.loc, index, place.flat,
+                                  place.address);
+             })
+      .front();
+}
+
 /// Returns a run that is wholly inside or outside the operand. One outside
 /// reads the first elements instead of branching, so that all loads can be in
 /// flight.
@@ -227,12 +252,8 @@ OperandTile::Fetched OperandTile::fetch(const Origin &origin,
                                         int64_t threads) {
   IndexAlgebra &index = emitter.index;
   // An operand that is only moved gets here because it has no aligned vectors.
-  bool isComputed = !isVerbatim();
-  emitter.rehearse([&](ElementEmitter &trial) {
-    isComputed |= !trial.locate(*matrix.operand, matrix.getPoint(trial, {}));
-  });
   int64_t piece = 1;
-  if (isComputed && !isTransposed)
+  if (!onlyMoved && !isTransposed)
     piece = index.requireWidth(
         matrix.getExtents(emitter, alongK ? matrix.k : matrix.side).back(),
         getChunk());
@@ -252,7 +273,9 @@ OperandTile::Fetched OperandTile::fetch(const Origin &origin,
         index.digit(number, isTransposed ? 1 : runs, layout.lines),
         index.digit(number, isTransposed ? layout.lines : 1, runs) * width);
     for (int64_t i = 0; i < width; i += piece) {
-      llvm::append_range(fetched.values, evaluateRun(run.from, piece));
+      llvm::append_range(fetched.values, onlyMoved
+                                             ? Lanes{loadElement(run.from)}
+                                             : evaluateRun(run.from, piece));
       (alongK ? run.from.k : run.from.side) += piece;
     }
     for (int64_t i : llvm::seq(width))

@@ -60,6 +60,8 @@ public:
   bool isAlongK() const { return alongK; }
   /// Whether the tile has the operand's own elements.
   bool isVerbatim() const { return !convert; }
+  /// Whether loading its elements is all that it takes to get them.
+  bool isOnlyMoved() const { return onlyMoved; }
   /// Whether it is copied with `cp.async`, or else through registers.
   bool isAsynchronous() const { return copyWidth != 0; }
   bool isCopiedInChunks() const { return copyWidth == getChunk(); }
@@ -107,13 +109,14 @@ private:
   int64_t findCopyWidth();
   mlir::Value isInside(const Origin &origin);
   void copyAsynchronously(const Run &run);
+  mlir::Value loadElement(const Origin &from);
   Lanes evaluateRun(const Origin &from, int64_t width);
 
   ElementEmitter &emitter;
   Matrix matrix;
   mlir::Type type;
   Converter convert;
-  bool alongK = true;
+  bool alongK = true, onlyMoved = false;
   /// Whether its lines run across those in global memory.
   bool isTransposed = false;
   /// The elements of one `cp.async`, or 0.
