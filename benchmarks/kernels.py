@@ -13,6 +13,7 @@ import importlib.util
 import json
 import tempfile
 from collections.abc import Callable, Iterator
+from inspect import signature
 from pathlib import Path
 from typing import Any
 
@@ -76,6 +77,14 @@ def inspect(setup: Setup, label: str, modules: list[str]) -> dict[str, float]:
     }
 
 
+def count_triton(setup: Setup, name: str, case: Case, peer: Any) -> dict[str, float]:
+    results = [result.blank() for result in case.results]
+    simulator = importlib.import_module("triton_sim").Simulator(setup.build, setup.arch)
+    counts, modules = simulator.run(peer(setup.arch, *case.arguments, *results))
+    case.check(results)
+    return derive(case, counts) | inspect(setup, f"{name}.triton", modules)
+
+
 def count(setup: Setup, name: str) -> list[Row]:
     case = CASES[name](False)
     with compiled(setup, case) as artifact:
@@ -86,14 +95,14 @@ def count(setup: Setup, name: str) -> list[Row]:
             ]
         source = artifact.with_suffix(".mlir")
         ptx = setup.raddle("compile", source, "--arch", setup.arch, "--emit", "ptx")
-    results = [result.blank() for result in case.results]
-    simulator = importlib.import_module("triton_sim").Simulator(setup.build, setup.arch)
-    counts, modules = simulator.run(peer(setup.arch, *case.arguments, *results))
-    case.check(results)
+        tile = setup.read_tile(source, setup.arch) if "like" in signature(peer).parameters else {}
     ours |= inspect(setup, f"{name}.raddle", [ptx])
-    theirs = derive(case, counts) | inspect(setup, f"{name}.triton", modules)
+    theirs, note = count_triton(setup, name, case, peer), ""
+    if tile:
+        note = f"{theirs['instructions']:.3g} with Triton's large tile"
+        theirs = count_triton(setup, name, case, functools.partial(peer, like=tile))
     figures = paired(ours, theirs)
-    return [Row(f"{name} {setup.arch}", "Triton", Method.SIMULATOR, Checked.BOTH, figures)]
+    return [Row(f"{name} {setup.arch}", "Triton", Method.SIMULATOR, Checked.BOTH, figures, note)]
 
 
 def count_host_work(setup: Setup, name: str) -> list[Row]:
@@ -221,9 +230,10 @@ MEMORY = Section(
 PRODUCTS = Section(
     "products",
     "Products, convolutions and attention at small sizes",
-    "Counts, not speeds. Raddle picks small tiles here, to fill the GPU, while Triton's kernels"
-    " mostly keep those\nof the full size, which take fewer instructions. Jobs that shrink to one"
-    " program have one row.",
+    "Counts of whole kernels, not speeds. Raddle picks small tiles here, to fill the GPU. Where a"
+    " row has a note,\nTriton's kernel has Raddle's tile (in attention, its rows), and the note"
+    " counts it with the full size's tile,\nwhich takes fewer instructions but makes only a few"
+    " blocks. Jobs that shrink to one program have one row.",
     for_families(count, "products", "convolutions", "attention"),
 )
 LOOPS = Section(

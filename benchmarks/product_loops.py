@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import functools
 import importlib
-import re
 import tempfile
 from pathlib import Path
 
@@ -26,9 +25,7 @@ def compare(setup: Setup, name: str, arch: str) -> list[Row]:
     with tempfile.TemporaryDirectory() as scratch:
         (source := Path(scratch, f"{name}.mlir")).write_text(job.program)
         ours = describe_ours(setup, label, source, arch, may_store=False)
-        candidates = setup.raddle("tune", source, "--arch", arch, "--list")
-    chosen = re.findall(r"^  product (.*)", candidates, re.MULTILINE)[0]
-    sizes = {key: int(value) for key, value in re.findall(r"(\w+)=(\d+)", chosen)}
+        sizes = setup.read_tile(source, arch)
 
     family = "products" if isinstance(job, Product) else "convolutions"
     peers = importlib.import_module(f"peers.{family}")

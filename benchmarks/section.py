@@ -86,6 +86,13 @@ class Setup:
             raise Failure(done.stderr.strip() or f"raddle ended with status {done.returncode}")
         return done.stdout
 
+    def read_tile(self, source: Path, arch: str) -> dict[str, int]:
+        """The parameters that Raddle picks for the first tiled product or attention, if any."""
+        candidates = self.raddle("tune", source, "--arch", arch, "--list")
+        first = re.search(r"^  (?:product|attention) (.*)", candidates, re.MULTILINE)
+        pairs = re.findall(r"(\w+)=(\d+)", first[1]) if first else []
+        return {name: int(value) for name, value in pairs}
+
     def save_listing(self, name: str, ptx: str, sass: str) -> None:
         if self.keep:
             self.keep.mkdir(parents=True, exist_ok=True)

@@ -15,6 +15,8 @@ import triton.language as tl
 from case import CASES, Array
 from triton_sim import Launch, Tiled
 
+from peers.products import Sizes
+
 #: For each head size, as Raddle picks them at full size: rows, keys and warps. For the last Raddle
 #: takes 80 keys, but Triton's tiles are powers of two.
 TILES = {
@@ -75,9 +77,13 @@ def attention_kernel(
     tl.store(out + at, (sums / total[:, None]).to(tl.float16))
 
 
-def prefill(causal: bool, arch: str, q: Array, k: Array, v: Array, out: Array) -> list[Launch]:
+def prefill(causal: bool, arch: str, *arrays: Array, like: Sizes | None = None) -> list[Launch]:
+    q, k, v, out = arrays
     heads, length, size = q.shape
     rows, keys, warps = TILES[arch][size]
+    if like:
+        rows, warps = like["rows"], max(like["rows"] // 16, 4)
+        keys = min(keys, rows) if causal else keys
     is_bulk = arch == "sm_90"
     operands = [
         Tiled(x.reshape(-1, size), (count, size)) if is_bulk else x

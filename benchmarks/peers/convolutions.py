@@ -11,7 +11,7 @@ from case import Array
 from cases.convolutions import CONVOLUTIONS, Convolution
 from triton_sim import Launch
 
-from peers.products import Tile
+from peers.products import Sizes, Tile
 
 
 @triton.jit
@@ -54,9 +54,10 @@ def launch(job: Convolution, tile: Tile, arch: str, x: Array, filters: Array, y:
     return Launch(convolution_kernel, grid, [x, filters, y], constants, tile.options)
 
 
-def peer(job: Convolution, arch: str, *arrays: Array) -> list[Launch]:
+def peer(job: Convolution, arch: str, *arrays: Array, like: Sizes | None = None) -> list[Launch]:
     depth = 64 if arch == "sm_90" and job.channels >= 64 else 32
-    return [launch(job, Tile(128, min(job.features, 128), depth, 3, 4), arch, *arrays)]
+    sizes = like or {"m": 128, "n": min(job.features, 128), "k": depth}
+    return [launch(job, Tile(sizes["m"], sizes["n"], sizes["k"], 3, 4), arch, *arrays)]
 
 
 @triton.jit

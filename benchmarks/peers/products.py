@@ -15,6 +15,9 @@ from cases.products import FEW_ROWS, PRODUCTS, Product
 from triton.language.extra import libdevice
 from triton_sim import Launch, Tiled
 
+#: The parameters of a tile of Raddle's, for a peer to take instead of its own.
+Sizes = dict[str, int]
+
 
 @dataclass(frozen=True)
 class Tile:
@@ -71,8 +74,10 @@ def launch(job: Product, tile: Tile, arch: str, a: Array, b: Array, c: Array) ->
     return Launch(product_kernel, grid, [*operands, c], constants, tile.options)
 
 
-def peer(job: Product, arch: str, *arrays: Array) -> list[Launch]:
-    if job.m <= FEW_ROWS:
+def peer(job: Product, arch: str, *arrays: Array, like: Sizes | None = None) -> list[Launch]:
+    if like:
+        tile = Tile(like["m"], like["n"], like["k"], stages=4, warps=4)
+    elif job.m <= FEW_ROWS:
         tile = Tile(16, 32, 256, stages=4, warps=4)
     elif arch == "sm_90" and job.m >= 2048:
         tile = Tile(128, 256, 64, stages=4, warps=8)
