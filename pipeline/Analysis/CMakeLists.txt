@@ -21,6 +21,7 @@ raddle_add_library(RaddleAnalysis
   LoopTracker.cpp
   Omega.cpp
   Scan.cpp
+  Shapes.cpp
   Softmax.cpp
   SymbolicBounds.cpp
   LINK RaddleDialect)

@@ -15,6 +15,7 @@
 #include "mlir/Dialect/ControlFlow/IR/ControlFlowOps.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
+#include "pipeline/Analysis/Shapes.h"
 #include "pipeline/Bufferize/Timeline.h"
 #include "llvm/ADT/MapVector.h"
 #include "llvm/ADT/TypeSwitch.h"
@@ -286,16 +287,6 @@ private:
     for (auto [output, result] :
          llvm::zip(fusion.getOutputsMutable(), fusion.getResults()))
       setShape(result, fusion.getMixedExtents(output));
-  }
-
-  template <typename SliceOp>
-  static Shape getKeptSizes(SliceOp slice) {
-    llvm::SmallBitVector dropped = slice.getDroppedDims();
-    Shape sizes;
-    for (auto [axis, size] : llvm::enumerate(slice.getMixedSizes()))
-      if (!dropped[axis])
-        sizes.push_back(size);
-    return sizes;
   }
 
   void setAllocated(Value tensor, ValueRange dynamicSizes) {

@@ -7,6 +7,7 @@
 #include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "mlir/Transforms/RegionUtils.h"
+#include "pipeline/Analysis/Shapes.h"
 #include "pipeline/Bufferize/Placement.h"
 #include "pipeline/Bufferize/Timeline.h"
 #include "pipeline/Bufferize/Views.h"
@@ -55,13 +56,9 @@ static void splitEmpty(Operation *empty) {
       use->set(builder.clone(*empty)->getResult(0));
       continue;
     }
-    SmallVector<OpFoldResult> sizes;
-    llvm::SmallBitVector dropped = slice.getDroppedDims();
-    for (auto [axis, size] : llvm::enumerate(slice.getMixedSizes()))
-      if (!dropped[axis])
-        sizes.push_back(size);
-    auto part = tensor::EmptyOp::create(builder, slice.getLoc(), sizes,
-                                        slice.getType().getElementType());
+    auto part =
+        tensor::EmptyOp::create(builder, slice.getLoc(), getKeptSizes(slice),
+                                slice.getType().getElementType());
     slice.replaceAllUsesWith(part.getResult());
     slice.erase();
     splitEmpty(part);

@@ -9,10 +9,9 @@
 
 #include "pipeline/Fuse/Extents.h"
 
-#include "mlir/Dialect/Bufferization/IR/Bufferization.h"
 #include "mlir/Dialect/ControlFlow/IR/ControlFlowOps.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
-#include "llvm/ADT/TypeSwitch.h"
+#include "pipeline/Analysis/Shapes.h"
 
 using namespace mlir;
 using namespace raddle;
@@ -121,7 +120,13 @@ void Extents::visit(Block &block) {
     for (OpResult result : op->getResults()) {
       if (!isa<RankedTensorType>(result.getType()))
         continue;
-      if (std::optional<Shape> shape = infer(result))
+      OpBuilder builder(op);
+      std::optional<Shape> shape = inferShape(
+          result, [&](Value tensor) { return get(tensor); }, LinearForm::of,
+          [&](ArrayRef<LinearForm> factors) {
+            return createProduct(builder, op->getLoc(), factors);
+          });
+      if (shape)
         shapes[result] = std::move(*shape);
       else
         measure(result);
@@ -142,56 +147,6 @@ void Extents::measure(Value tensor) {
                         ? size
                         : LinearForm::atom(tensor::DimOp::create(
                               builder, tensor.getLoc(), tensor, axis)));
-}
-
-std::optional<Shape> Extents::infer(OpResult tensor) {
-  auto readAll = [](ArrayRef<OpFoldResult> sizes) {
-    return llvm::map_to_vector<4>(sizes, LinearForm::of);
-  };
-  return TypeSwitch<Operation *, std::optional<Shape>>(tensor.getOwner())
-      .Case([&](tensor::EmptyOp op) { return readAll(op.getMixedSizes()); })
-      .Case([&](bufferization::AllocTensorOp op) {
-        return readAll(getMixedValues(op.getType().getShape(),
-                                      op.getDynamicSizes(), op.getContext()));
-      })
-      .Case([&](tensor::CastOp op) { return get(op.getSource()); })
-      .Case([&](tensor::ExpandShapeOp op) {
-        return readAll(op.getMixedOutputShape());
-      })
-      .Case([&](tensor::CollapseShapeOp op) {
-        OpBuilder builder(op);
-        Shape source = get(op.getSrc()), shape;
-        for (const ReassociationIndices &group : op.getReassociationIndices())
-          shape.push_back(
-              createProduct(builder, op.getLoc(),
-                            ArrayRef(source).slice(group[0], group.size())));
-        return shape;
-      })
-      .Case([&](tensor::ExtractSliceOp op) {
-        Shape shape;
-        llvm::SmallBitVector dropped = op.getDroppedDims();
-        for (auto [axis, size] : llvm::enumerate(op.getMixedSizes()))
-          if (!dropped.test(axis))
-            shape.push_back(LinearForm::of(size));
-        return shape;
-      })
-      .Case([&](tensor::PadOp op) {
-        Shape shape = get(op.getSource());
-        for (auto [extent, low, high] :
-             llvm::zip_equal(shape, op.getMixedLowPad(), op.getMixedHighPad()))
-          extent += LinearForm::of(low) + LinearForm::of(high);
-        return shape;
-      })
-      .Case([&](tensor::ConcatOp op) {
-        Shape shape = get(op.getInputs().front());
-        for (Value input : op.getInputs().drop_front())
-          shape[op.getDim()] += get(input)[op.getDim()];
-        return shape;
-      })
-      .Case([&](DestinationStyleOpInterface op) {
-        return get(op.getTiedOpOperand(tensor)->get());
-      })
-      .Default(std::nullopt);
 }
 
 /// Records what arrives at the arguments and results of a loop or a branch.
@@ -302,14 +257,7 @@ Shape Extents::get(Value tensor) const {
 }
 
 Shape Extents::getLoops(linalg::GenericOp op) const {
-  SmallVector<std::optional<LinearForm>> loops(op.getNumLoops());
-  for (auto [operand, map] :
-       llvm::zip_equal(op->getOperands(), op.getIndexingMapsArray()))
-    for (auto [expr, extent] : llvm::zip_equal(map.getResults(), get(operand)))
-      if (auto dim = dyn_cast<AffineDimExpr>(expr))
-        if (!loops[dim.getPosition()] || extent.asConstant())
-          loops[dim.getPosition()] = extent;
-  return llvm::map_to_vector<4>(loops, [](auto &loop) { return *loop; });
+  return inferLoopExtents(op, [&](Value tensor) { return get(tensor); });
 }
 
 void Extents::learnFrom(Operation *op) {

@@ -57,7 +57,6 @@ public:
 private:
   void visit(mlir::Block &block);
   void measure(mlir::Value tensor);
-  std::optional<Shape> infer(mlir::OpResult tensor);
   void connect(mlir::Operation *op);
   void resolveCarriedExtents();
 

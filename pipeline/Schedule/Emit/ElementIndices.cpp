@@ -2,62 +2,21 @@
 
 #include "pipeline/Schedule/Emit/ElementEmitter.h"
 
+#include "pipeline/Analysis/Shapes.h"
 #include "llvm/ADT/TypeSwitch.h"
 
 using namespace mlir;
 using namespace raddle;
 
 Indices ElementEmitter::inferExtents(OpResult tensor) {
-  return TypeSwitch<Operation *, Indices>(tensor.getOwner())
-      .Case([&](linalg::GenericOp op) {
-        return getExtents(op.getTiedOpOperand(tensor)->get());
-      })
-      .Case([&](tensor::CastOp op) { return getExtents(op.getSource()); })
-      .Case(
-          [&](tensor::EmptyOp op) { return index.liftAll(op.getMixedSizes()); })
-      .Case([&](tensor::ExpandShapeOp op) {
-        return index.liftAll(op.getMixedOutputShape());
-      })
-      .Case([&](tensor::CollapseShapeOp op) {
-        Indices shape;
-        ArrayRef<LinearForm> source = getExtents(op.getSrc());
-        for (const ReassociationIndices &group : op.getReassociationIndices())
-          shape.push_back(index.product(source.slice(group[0], group.size())));
-        return shape;
-      })
-      .Case([&](tensor::ExtractSliceOp op) {
-        Indices shape;
-        llvm::SmallBitVector dropped = op.getDroppedDims();
-        for (auto [axis, size] : llvm::enumerate(op.getMixedSizes()))
-          if (!dropped.test(axis))
-            shape.push_back(index.lift(size));
-        return shape;
-      })
-      .Case([&](tensor::PadOp op) {
-        Indices shape = getExtents(op.getSource());
-        for (auto [extent, low, high] :
-             llvm::zip_equal(shape, op.getMixedLowPad(), op.getMixedHighPad()))
-          extent += index.lift(low) + index.lift(high);
-        return shape;
-      })
-      .Case([&](tensor::ConcatOp op) {
-        Indices shape = getExtents(op.getInputs().front());
-        for (Value input : op.getInputs().drop_front())
-          shape[op.getDim()] += getExtents(input)[op.getDim()];
-        return shape;
-      });
+  return *inferShape(
+      tensor, [&](Value source) { return getExtents(source); },
+      [&](OpFoldResult size) { return index.lift(size); },
+      [&](ArrayRef<LinearForm> factors) { return index.product(factors); });
 }
 
 Indices ElementEmitter::getLoopExtents(linalg::GenericOp op) const {
-  Indices loops(op.getNumLoops(), -1);
-  for (auto [operand, map] :
-       llvm::zip_equal(op->getOperands(), op.getIndexingMapsArray()))
-    for (auto [expr, extent] :
-         llvm::zip_equal(map.getResults(), getExtents(operand)))
-      if (auto dim = dyn_cast<AffineDimExpr>(expr))
-        if (loops[dim.getPosition()] == -1 || extent.asConstant())
-          loops[dim.getPosition()] = extent;
-  return loops;
+  return inferLoopExtents(op, [&](Value tensor) { return getExtents(tensor); });
 }
 
 static LinearForm applyLinear(AffineExpr expr, ArrayRef<LinearForm> dims) {
