@@ -2,7 +2,7 @@ raddle_add_passes(Bufferize)
 raddle_add_library(RaddleBufferize
   Bufferize.cpp
   CopyReason.cpp
-  Extents.cpp
+  ExtentValues.cpp
   Forward.cpp
   Free.cpp
   LoopBuffers.cpp

@@ -54,7 +54,7 @@ private:
   unsigned tryWindow(Versions &versions, Operation *candidate);
   bool chooseWindow(Versions &versions, scf::ForallOp forall);
 
-  Extents extents;
+  ExtentValues extents;
   Timeline timeline;
   Views views;
   /// An axis of any length, along which windows are compared.

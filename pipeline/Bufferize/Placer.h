@@ -110,7 +110,7 @@ private:
   void placeForall(mlir::scf::ForallOp forall);
 
   mlir::func::FuncOp function;
-  Extents extents;
+  ExtentValues extents;
   Timeline timeline;
   Wishes wishes;
   Views views;

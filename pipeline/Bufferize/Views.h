@@ -11,7 +11,7 @@
 
 #include "mlir/IR/Builders.h"
 #include "pipeline/Analysis/Facts.h"
-#include "pipeline/Bufferize/Extents.h"
+#include "pipeline/Bufferize/ExtentValues.h"
 #include "pipeline/Bufferize/Timeline.h"
 #include "llvm/ADT/SmallBitVector.h"
 

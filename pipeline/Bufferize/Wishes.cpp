@@ -25,7 +25,7 @@ static Operation *getJoiningOp(Value join) {
 }
 
 Wishes::Wishes(func::FuncOp function, const Timeline &timeline,
-               const Extents &extents)
+               const ExtentValues &extents)
     : timeline(timeline), extents(extents) {
   visit(function.front());
 }

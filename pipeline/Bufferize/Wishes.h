@@ -11,7 +11,7 @@
 #ifndef RADDLE_PIPELINE_BUFFERIZE_WISHES_H
 #define RADDLE_PIPELINE_BUFFERIZE_WISHES_H
 
-#include "pipeline/Bufferize/Extents.h"
+#include "pipeline/Bufferize/ExtentValues.h"
 #include "pipeline/Bufferize/Timeline.h"
 
 namespace raddle::bufferize {
@@ -31,7 +31,7 @@ struct Wish {
 class Wishes {
 public:
   Wishes(mlir::func::FuncOp function, const Timeline &timeline,
-         const Extents &extents);
+         const ExtentValues &extents);
 
   /// The wish of a loop's argument is for the buffer that the loop starts in.
   Wish get(mlir::Value tensor) const { return wishes.lookup(tensor); }
@@ -51,7 +51,7 @@ private:
   void set(mlir::Value tensor, Wish wish);
 
   const Timeline &timeline;
-  const Extents &extents;
+  const ExtentValues &extents;
   llvm::DenseMap<mlir::Value, Wish> wishes;
   llvm::DenseSet<mlir::Value> owners;
 };

@@ -1,4 +1,4 @@
-//===- Extents.cpp - The shape of each tensor -----------------------------===//
+//===- ExtentValues.cpp - Each tensor's shape, as values ------------------===//
 //
 // Method: walk the function assuming that loops keep the shapes that they start
 // with, and walk it again without the assumptions that turned out wrong. Two
@@ -7,7 +7,7 @@
 //
 //===----------------------------------------------------------------------===//
 
-#include "pipeline/Bufferize/Extents.h"
+#include "pipeline/Bufferize/ExtentValues.h"
 
 #include "dialects/Raddle.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
@@ -34,9 +34,9 @@ OpFoldResult bufferize::foldConstant(OpFoldResult value) {
                   : value;
 }
 
-class Extents::Solver {
+class ExtentValues::Solver {
 public:
-  explicit Solver(Extents &result)
+  explicit Solver(ExtentValues &result)
       : shapes(result.shapes), varying(result.varying), times(result.times),
         equalities(result.equalities) {}
 
@@ -361,10 +361,12 @@ private:
   bool refuted = false;
 };
 
-Extents::Extents(func::FuncOp function) { Solver(*this).run(function); }
+ExtentValues::ExtentValues(func::FuncOp function) {
+  Solver(*this).run(function);
+}
 
-bool Extents::areEqualAt(Operation *op, const Shape &lhs,
-                         const Shape &rhs) const {
+bool ExtentValues::areEqualAt(Operation *op, const Shape &lhs,
+                              const Shape &rhs) const {
   unsigned time = times.at(op);
   auto getLeader = [&](OpFoldResult extent) {
     while (true) {

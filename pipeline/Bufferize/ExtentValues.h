@@ -1,7 +1,13 @@
-//===- Extents.h - The shape of each tensor ---------------------*- C++ -*-===//
+//===- ExtentValues.h - Each tensor's shape, as values ----------*- C++ -*-===//
+//
+// A buffer is allocated from values, and must fit when it is written. So where
+// Fuse/Extents.h has linear forms and moves checks up, this has the program's
+// own values, and the stretch of the program in which two of them are equal.
+//
+//===----------------------------------------------------------------------===//
 
-#ifndef RADDLE_PIPELINE_BUFFERIZE_EXTENTS_H
-#define RADDLE_PIPELINE_BUFFERIZE_EXTENTS_H
+#ifndef RADDLE_PIPELINE_BUFFERIZE_EXTENTVALUES_H
+#define RADDLE_PIPELINE_BUFFERIZE_EXTENTVALUES_H
 
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "llvm/ADT/DenseMap.h"
@@ -16,12 +22,12 @@ mlir::OpFoldResult foldConstant(mlir::OpFoldResult value);
 
 /// The extents of each tensor outside fusions, as constants and as values that
 /// are defined no later than the tensor.
-class Extents {
+class ExtentValues {
 public:
   /// Also leaves a `tensor.dim` only right after an argument, or after a result
   /// or region argument whose shape varies, so that asking for a tensor's shape
   /// does not keep its buffer in use.
-  explicit Extents(mlir::func::FuncOp function);
+  explicit ExtentValues(mlir::func::FuncOp function);
 
   Shape get(mlir::Value tensor) const { return shapes.at(tensor); }
   void set(mlir::Value tensor, Shape shape) {
@@ -53,4 +59,4 @@ private:
 
 } // namespace raddle::bufferize
 
-#endif // RADDLE_PIPELINE_BUFFERIZE_EXTENTS_H
+#endif // RADDLE_PIPELINE_BUFFERIZE_EXTENTVALUES_H
