@@ -15,6 +15,7 @@ raddle_add_library(RaddleAnalysis
   FlowGraph.cpp
   Foralls.cpp
   GraphOrder.cpp
+  IndexBuilder.cpp
   IndexSystem.cpp
   LinearForm.cpp
   Liveness.cpp

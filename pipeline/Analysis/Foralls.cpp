@@ -5,10 +5,7 @@
 #include "dialects/GpuTarget.h"
 #include "dialects/Raddle.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
-#include "mlir/Dialect/Arith/Utils/Utils.h"
-#include "mlir/Dialect/ControlFlow/IR/ControlFlowOps.h"
 #include "mlir/Dialect/GPU/IR/GPUDialect.h"
-#include "mlir/IR/Matchers.h"
 #include "mlir/IR/TypeUtilities.h"
 #include "pipeline/Analysis/IndexSystem.h"
 
@@ -129,55 +126,12 @@ int64_t raddle::getElementBytes(Type type) {
       llvm::divideCeil(element.getIntOrFloatBitWidth(), 8));
 }
 
-//===----------------------------------------------------------------------===//
-// IndexBuilder
-//===----------------------------------------------------------------------===//
-
-Value IndexBuilder::constant(int64_t value) {
-  return arith::ConstantIndexOp::create(*this, getLoc(), value);
-}
-Value IndexBuilder::materialize(OpFoldResult value) {
-  return getValueOrCreateConstantIndexOp(*this, getLoc(), value);
-}
-Value IndexBuilder::add(Value lhs, Value rhs) {
-  return createOrFold<arith::AddIOp>(lhs, rhs);
-}
-Value IndexBuilder::sub(Value lhs, Value rhs) {
-  return createOrFold<arith::SubIOp>(lhs, rhs);
-}
-Value IndexBuilder::mul(Value lhs, Value rhs) {
-  return createOrFold<arith::MulIOp>(lhs, rhs);
-}
-Value IndexBuilder::min(Value lhs, Value rhs) {
-  return createOrFold<arith::MinSIOp>(lhs, rhs);
-}
-Value IndexBuilder::max(Value lhs, Value rhs) {
-  return createOrFold<arith::MaxSIOp>(lhs, rhs);
-}
-Value IndexBuilder::div(Value lhs, Value rhs) {
-  return createOrFold<arith::DivUIOp>(lhs, rhs);
-}
-Value IndexBuilder::rem(Value lhs, Value rhs) {
-  return createOrFold<arith::RemUIOp>(lhs, rhs);
-}
-Value IndexBuilder::ceilDiv(Value lhs, Value rhs) {
-  return div(add(lhs, sub(rhs, constant(1))), rhs);
-}
-Value IndexBuilder::less(Value lhs, Value rhs) {
-  return createOrFold<arith::CmpIOp>(arith::CmpIPredicate::slt, lhs, rhs);
-}
-
-void IndexBuilder::check(Value condition, const Twine &message) {
-  if (!matchPattern(condition, m_One()))
-    cf::AssertOp::create(*this, condition, getStringAttr(message));
-}
-
-scf::ForallOp IndexBuilder::enterForall(Value extent, Level level,
-                                        bool inWarp) {
+scf::ForallOp raddle::enterForall(IndexBuilder &b, Value extent, Level level,
+                                  bool inWarp) {
   auto forall = scf::ForallOp::create(
-      *this, getAsOpFoldResult(extent), ValueRange(),
-      getArrayAttr(getMappingEntry(getContext(), level, inWarp, 0)));
-  setInsertionPointToStart(forall.getBody());
+      b, getAsOpFoldResult(extent), ValueRange(),
+      b.getArrayAttr(getMappingEntry(b.getContext(), level, inWarp, 0)));
+  b.setInsertionPointToStart(forall.getBody());
   return forall;
 }
 

@@ -11,7 +11,7 @@
 #define RADDLE_PIPELINE_ANALYSIS_FORALLS_H
 
 #include "mlir/Dialect/SCF/IR/SCF.h"
-#include "mlir/IR/Builders.h"
+#include "pipeline/Analysis/IndexBuilder.h"
 
 #include <optional>
 
@@ -45,33 +45,10 @@ bool isWorkgroupBuffer(mlir::Type type);
 /// memory.
 int64_t getElementBytes(mlir::Type type);
 
-/// Builds signed arithmetic on indices, folding what it can.
-class IndexBuilder : public mlir::ImplicitLocOpBuilder {
-public:
-  /// Inserts before `op`, and at its location.
-  explicit IndexBuilder(mlir::Operation *op)
-      : ImplicitLocOpBuilder(op->getLoc(), op) {}
-
-  mlir::Value constant(int64_t value);
-  mlir::Value materialize(mlir::OpFoldResult value);
-  mlir::Value add(mlir::Value lhs, mlir::Value rhs);
-  mlir::Value sub(mlir::Value lhs, mlir::Value rhs);
-  mlir::Value mul(mlir::Value lhs, mlir::Value rhs);
-  mlir::Value min(mlir::Value lhs, mlir::Value rhs);
-  mlir::Value max(mlir::Value lhs, mlir::Value rhs);
-  /// The operands of these three must not be negative.
-  mlir::Value div(mlir::Value lhs, mlir::Value rhs);
-  mlir::Value rem(mlir::Value lhs, mlir::Value rhs);
-  mlir::Value ceilDiv(mlir::Value lhs, mlir::Value rhs);
-  mlir::Value less(mlir::Value lhs, mlir::Value rhs);
-  /// Fails the call with `message` unless `condition` holds.
-  void check(mlir::Value condition, const llvm::Twine &message);
-
-  /// Builds a forall from 0 up to `extent` that is mapped to `level`, and moves
-  /// the insertion point into it. `inWarp` makes its threads lanes.
-  mlir::scf::ForallOp enterForall(mlir::Value extent, Level level,
-                                  bool inWarp = false);
-};
+/// Builds a forall from 0 up to `extent` that is mapped to `level`, and moves
+/// the builder into it. `inWarp` makes its threads lanes.
+mlir::scf::ForallOp enterForall(IndexBuilder &builder, mlir::Value extent,
+                                Level level, bool inWarp = false);
 
 /// Returns the mapping entry for the `rank`th fastest axis at `level`.
 mlir::Attribute getMappingEntry(mlir::MLIRContext *context, Level level,

@@ -7,32 +7,6 @@
 
 using namespace mlir;
 
-Value raddle::createAffineExpr(OpBuilder &builder, Location loc,
-                               AffineExpr expr, ValueRange dims) {
-  if (auto dim = dyn_cast<AffineDimExpr>(expr))
-    return dims[dim.getPosition()];
-  if (auto constant = dyn_cast<AffineConstantExpr>(expr))
-    return arith::ConstantIndexOp::create(builder, loc, constant.getValue());
-
-  auto binary = cast<AffineBinaryOpExpr>(expr);
-  Value lhs = createAffineExpr(builder, loc, binary.getLHS(), dims);
-  Value rhs = createAffineExpr(builder, loc, binary.getRHS(), dims);
-  switch (expr.getKind()) {
-  case AffineExprKind::Add:
-    return arith::AddIOp::create(builder, loc, lhs, rhs);
-  case AffineExprKind::Mul:
-    return arith::MulIOp::create(builder, loc, lhs, rhs);
-  case AffineExprKind::CeilDiv:
-    return arith::CeilDivSIOp::create(builder, loc, lhs, rhs);
-  default:
-    Value quotient = arith::FloorDivSIOp::create(builder, loc, lhs, rhs);
-    if (expr.getKind() == AffineExprKind::FloorDiv)
-      return quotient;
-    return arith::SubIOp::create(
-        builder, loc, lhs, arith::MulIOp::create(builder, loc, quotient, rhs));
-  }
-}
-
 Value raddle::createEmpty(OpBuilder &builder, Location loc,
                           RankedTensorType type,
                           ArrayRef<OpFoldResult> extents) {

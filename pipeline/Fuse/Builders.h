@@ -8,10 +8,6 @@
 
 namespace raddle {
 
-/// Computes an affine expression with `arith` ops, rounding as `affine` does.
-mlir::Value createAffineExpr(mlir::OpBuilder &builder, mlir::Location loc,
-                             mlir::AffineExpr expr, mlir::ValueRange dims);
-
 /// Makes a tensor of `type`, with `extents` where that has none.
 mlir::Value createEmpty(mlir::OpBuilder &builder, mlir::Location loc,
                         mlir::RankedTensorType type,

@@ -15,6 +15,7 @@
 #include "mlir/IR/IRMapping.h"
 #include "mlir/Transforms/LoopInvariantCodeMotionUtils.h"
 #include "mlir/Transforms/RegionUtils.h"
+#include "pipeline/Analysis/IndexBuilder.h"
 #include "pipeline/Analysis/Scan.h"
 #include "pipeline/Fuse/Builders.h"
 #include "pipeline/Fuse/Passes.h"

@@ -20,6 +20,7 @@
 #include "mlir/Dialect/Tensor/Utils/Utils.h"
 #include "mlir/IR/DialectResourceBlobManager.h"
 #include "mlir/Transforms/WalkPatternRewriteDriver.h"
+#include "pipeline/Analysis/IndexBuilder.h"
 #include "pipeline/Input/Passes.h"
 
 using namespace mlir;
@@ -123,32 +124,6 @@ static LogicalResult densify(arith::ConstantOp op, PatternRewriter &rewriter) {
 // Integers
 //===----------------------------------------------------------------------===//
 
-/// Unlike upstream's expansion, keeps a division in one op that analyses read.
-static Value expand(OpBuilder &builder, Location loc, AffineExpr expr,
-                    ValueRange dims, ValueRange symbols) {
-  if (auto constant = dyn_cast<AffineConstantExpr>(expr))
-    return arith::ConstantIndexOp::create(builder, loc, constant.getValue());
-  if (auto dim = dyn_cast<AffineDimExpr>(expr))
-    return dims[dim.getPosition()];
-  if (auto symbol = dyn_cast<AffineSymbolExpr>(expr))
-    return symbols[symbol.getPosition()];
-
-  auto binary = cast<AffineBinaryOpExpr>(expr);
-  Value lhs = expand(builder, loc, binary.getLHS(), dims, symbols);
-  Value rhs = expand(builder, loc, binary.getRHS(), dims, symbols);
-  if (expr.getKind() == AffineExprKind::Add)
-    return arith::AddIOp::create(builder, loc, lhs, rhs);
-  if (expr.getKind() == AffineExprKind::Mul)
-    return arith::MulIOp::create(builder, loc, lhs, rhs);
-  if (expr.getKind() == AffineExprKind::CeilDiv)
-    return arith::CeilDivSIOp::create(builder, loc, lhs, rhs);
-  Value quotient = arith::FloorDivSIOp::create(builder, loc, lhs, rhs);
-  if (expr.getKind() == AffineExprKind::FloorDiv)
-    return quotient;
-  Value whole = arith::MulIOp::create(builder, loc, quotient, rhs);
-  return arith::SubIOp::create(builder, loc, lhs, whole);
-}
-
 /// Lowers an op that reduces the results of its map with `Combine`.
 template <typename Op, typename Combine>
 static LogicalResult lowerAffineMap(Op op, PatternRewriter &rewriter) {
@@ -156,9 +131,9 @@ static LogicalResult lowerAffineMap(Op op, PatternRewriter &rewriter) {
   ValueRange operands = op->getOperands();
   Value result;
   for (AffineExpr expr : map.getResults()) {
-    Value value = expand(rewriter, op.getLoc(), expr,
-                         operands.take_front(map.getNumDims()),
-                         operands.drop_front(map.getNumDims()));
+    Value value = createAffineExpr(rewriter, op.getLoc(), expr,
+                                   operands.take_front(map.getNumDims()),
+                                   operands.drop_front(map.getNumDims()));
     result =
         result ? Combine::create(rewriter, op.getLoc(), result, value) : value;
   }

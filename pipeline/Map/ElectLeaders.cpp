@@ -71,7 +71,7 @@ public:
     Operation *last = ops.front();
     IndexBuilder b(last);
     scf::ForallOp leader =
-        b.enterForall(b.constant(1), Level::Thread, team == Level::Warp);
+        enterForall(b, b.constant(1), Level::Thread, team == Level::Warp);
     for (Operation *op : llvm::reverse(ops))
       op->moveBefore(leader.getTerminator());
     for (Value result : last->getResults())

@@ -341,7 +341,7 @@ void Placer::placeInScratch(ArrayRef<const Temporary *> temporaries) {
     areas.push_back(memref::AllocOp::create(host, getBytesType(host),
                                             host.mul(bytes, blocks)));
 
-  scf::ForallOp bounded = host.enterForall(blocks, Level::Block);
+  scf::ForallOp bounded = enterForall(host, blocks, Level::Block);
   bounded->setDiscardableAttrs(grid->getDiscardableAttrDictionary());
   Value block = bounded.getInductionVar(0);
   for (auto [temporary, area, bytes] :

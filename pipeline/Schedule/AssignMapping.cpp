@@ -172,7 +172,7 @@ static scf::ForallOp setLevel(scf::ForallOp forall, Level level) {
   IndexBuilder b(forall);
   if (order.empty() || order.size() > kMaxMappedAxes) {
     IterationSpace space(b, forall, order);
-    scf::ForallOp flat = b.enterForall(space.getCount(), level, inWarp);
+    scf::ForallOp flat = enterForall(b, space.getCount(), level, inWarp);
     space.inlineIteration(b, flat.getInductionVar(0),
                           getIterationBound(forall));
     return flat;
@@ -270,12 +270,12 @@ static scf::ForallOp cutIntoBlocks(scf::ForallOp forall, Level level) {
   IterationSpace space(b, forall, getCoalescingOrder(forall));
   Value count = b.max(space.getCount(), b.constant(0));
   Value perBlock = b.constant(members);
-  scf::ForallOp grid = b.enterForall(b.ceilDiv(count, perBlock), Level::Block);
+  scf::ForallOp grid = enterForall(b, b.ceilDiv(count, perBlock), Level::Block);
   grid->setAttr(kThreadsAttrName, b.getI64IntegerAttr(threads));
   Value first = b.mul(grid.getInductionVar(0), perBlock);
   bool isEven = isZeroInteger(b.rem(count, perBlock));
-  scf::ForallOp team = b.enterForall(
-      isEven ? perBlock : b.min(b.sub(count, first), perBlock), level);
+  scf::ForallOp team = enterForall(
+      b, isEven ? perBlock : b.min(b.sub(count, first), perBlock), level);
   space.inlineIteration(b, b.add(first, team.getInductionVar(0)), bound);
   return team;
 }

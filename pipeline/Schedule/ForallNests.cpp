@@ -33,7 +33,7 @@ static SmallVector<Axis> getAxes(scf::ForallOp forall) {
 
 /// Builds an empty forall that takes over the variables of `axes`, and moves
 /// the insertion point into it.
-static scf::ForallOp enterForall(IndexBuilder &b, ArrayRef<Axis> axes) {
+static scf::ForallOp enterAxes(IndexBuilder &b, ArrayRef<Axis> axes) {
   auto column = [&](auto member) {
     return llvm::map_to_vector(axes,
                                [&](const Axis &axis) { return axis.*member; });
@@ -71,7 +71,7 @@ void raddle::separateLevels(scf::ForallOp forall) {
       return getMappedLevel(axis.mapping) == level;
     });
     if (!group.empty())
-      enterForall(b, group);
+      enterAxes(b, group);
   }
   dissolve(forall, &*b.getInsertionPoint());
 }
@@ -139,7 +139,7 @@ static scf::ForallOp mergeWithChild(scf::ForallOp outer) {
           getMappingEntry(outer.getContext(), Level::Block, false, rank);
   }
   IndexBuilder b(outer);
-  scf::ForallOp merged = enterForall(b, axes);
+  scf::ForallOp merged = enterAxes(b, axes);
   dissolve(inner, inner);
   dissolve(outer, merged.getTerminator());
   return merged;
