@@ -1,11 +1,19 @@
-//===- InPlace.h - Results that replace an argument -------------*- C++ -*-===//
+//===- InPlace.h - Arguments that a call overwrites -------------*- C++ -*-===//
 
 #ifndef RADDLE_PIPELINE_ANALYSIS_INPLACE_H
 #define RADDLE_PIPELINE_ANALYSIS_INPLACE_H
 
+#include "mlir/Dialect/Bufferization/IR/Bufferization.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 
 namespace raddle {
+
+/// Returns true if a call may overwrite the argument at `position`.
+inline bool isWritableArgument(mlir::func::FuncOp function, unsigned position) {
+  auto writable = function.getArgAttrOfType<mlir::BoolAttr>(
+      position, mlir::bufferization::BufferizationDialect::kWritableAttrName);
+  return writable && writable.getValue();
+}
 
 /// On a result of the entry: the position of the writable argument that holds
 /// it after the call.

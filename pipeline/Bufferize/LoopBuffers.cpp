@@ -21,6 +21,7 @@
 #include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "mlir/IR/PatternMatch.h"
+#include "pipeline/Analysis/InPlace.h"
 #include "pipeline/Bufferize/Placement.h"
 #include "pipeline/Bufferize/Timeline.h"
 
@@ -78,7 +79,7 @@ static void deferFirstCopy(scf::ForOp loop, BlockArgument carried,
   auto source = dyn_cast<BlockArgument>(skipCasts(copy.getSource()));
   auto function = loop->getParentOfType<func::FuncOp>();
   if (!source || source.getOwner() != &function.front() ||
-      isWritableArgument(source))
+      isWritableArgument(function, source.getArgNumber()))
     return;
 
   ImplicitLocOpBuilder builder(loop.getLoc(), loop);

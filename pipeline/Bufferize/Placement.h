@@ -25,7 +25,6 @@ struct Placement {
   llvm::DenseSet<mlir::Value> returnedMemRefs;
 };
 
-bool isWritableArgument(mlir::BlockArgument argument);
 mlir::Value skipCasts(mlir::Value tensor);
 
 /// Reports the ops on tensors that have no place outside a fusion.

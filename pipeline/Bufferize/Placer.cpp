@@ -19,15 +19,6 @@ using bufferization::AllocTensorOp;
 /// How many ops lie, at most, between a window and a tensor that has a place.
 static constexpr unsigned kMaxLookAhead = 64;
 
-bool bufferize::isWritableArgument(BlockArgument argument) {
-  auto writable =
-      cast<func::FuncOp>(argument.getOwner()->getParentOp())
-          .getArgAttrOfType<BoolAttr>(
-              argument.getArgNumber(),
-              bufferization::BufferizationDialect::kWritableAttrName);
-  return writable && writable.getValue();
-}
-
 Placement bufferize::placeTensors(func::FuncOp function) {
   return Placer(function).run();
 }
@@ -40,8 +31,10 @@ Placer::Placer(func::FuncOp function)
 Placement Placer::run() {
   for (BlockArgument argument : function.getArguments()) {
     if (isTensor(argument))
-      adoptBuffer(argument, isWritableArgument(argument) ? Buffer::Owned
-                                                         : Buffer::ReadOnly);
+      adoptBuffer(argument,
+                  isWritableArgument(function, argument.getArgNumber())
+                      ? Buffer::Owned
+                      : Buffer::ReadOnly);
   }
   // An argument that a result replaces keeps its buffer to the end.
   for (OpOperand &returned : function.front().back().getOpOperands()) {

@@ -11,6 +11,7 @@
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "mlir/IR/TypeUtilities.h"
 #include "mlir/Transforms/RegionUtils.h"
+#include "pipeline/Analysis/InPlace.h"
 #include "llvm/ADT/StableHashing.h"
 #include "llvm/ADT/TypeSwitch.h"
 
@@ -82,10 +83,9 @@ public:
       Fact anything = Fact::getUnknown(argument.getType(), false);
       for (auto [index, element] : llvm::enumerate(array.memory->elements))
         element = draw(mix(argument.getArgNumber(), index), anything, !type);
-      auto writable = function.getArgAttrOfType<BoolAttr>(
-          argument.getArgNumber(), "bufferization.writable");
-      array.memory->kind =
-          writable && writable.getValue() ? Memory::Argument : Memory::ReadOnly;
+      array.memory->kind = isWritableArgument(function, argument.getArgNumber())
+                               ? Memory::Argument
+                               : Memory::ReadOnly;
       values[argument] = array;
     }
     finish(function.front().getTerminator(), runBlock(function.front(), {}));

@@ -132,13 +132,8 @@ static void checkReplacements(func::FuncOp function, Report &report) {
     unsigned count = function.getNumArguments();
     uint64_t position =
         number ? number.getValue().getLimitedValue(count) : count;
-    auto writable =
-        position < count
-            ? function.getArgAttrOfType<BoolAttr>(
-                  position,
-                  bufferization::BufferizationDialect::kWritableAttrName)
-            : nullptr;
-    if (!writable || !writable.getValue() || !isa<TensorType>(type) ||
+    if (position == count || !isWritableArgument(function, position) ||
+        !isa<TensorType>(type) ||
         function.getArgumentTypes()[position] != type ||
         !replaced.insert(position).second)
       report.add(function.getLoc(),

@@ -20,6 +20,7 @@
 #include "mlir/Dialect/NVGPU/IR/NVGPUDialect.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
 #include "pipeline/Analysis/Arena.h"
+#include "pipeline/Analysis/InPlace.h"
 #include "pipeline/Analysis/Launches.h"
 #include "pipeline/Target/Buffers.h"
 #include "pipeline/Target/Passes.h"
@@ -90,7 +91,7 @@ Origin OriginFinder::compute(Value buffer) {
     auto entry = dyn_cast<func::FuncOp>(block->getParentOp());
     if (!entry || !block->isEntryBlock())
       return {};
-    whole.neverWritten = !isWritable(entry, argument.getArgNumber());
+    whole.neverWritten = !isWritableArgument(entry, argument.getArgNumber());
     return whole;
   }
 

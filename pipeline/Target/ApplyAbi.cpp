@@ -12,6 +12,7 @@
 #include "mlir/Dialect/LLVMIR/NVVMDialect.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/IR/TypeUtilities.h"
+#include "pipeline/Analysis/InPlace.h"
 #include "pipeline/Target/Abi.h"
 #include "pipeline/Target/Buffers.h"
 #include "pipeline/Target/Description.h"
@@ -69,7 +70,8 @@ static DictionaryAttr describeEntry(func::FuncOp entry) {
   SmallVector<bool> writable;
   for (auto [index, type] : llvm::enumerate(entry.getArgumentTypes())) {
     arguments.push_back(restoreSign(type, entry.getArgAttrDict(index)));
-    writable.push_back(isa<MemRefType>(type) && isWritable(entry, index));
+    writable.push_back(isa<MemRefType>(type) &&
+                       isWritableArgument(entry, index));
   }
   for (auto [index, type] : llvm::enumerate(entry.getResultTypes()))
     results.push_back(restoreSign(type, entry.getResultAttrDict(index)));

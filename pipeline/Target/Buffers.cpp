@@ -5,7 +5,6 @@
 #include "mlir/Analysis/TopologicalSortUtils.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Arith/Utils/Utils.h"
-#include "mlir/Dialect/Bufferization/IR/Bufferization.h"
 #include "mlir/Dialect/GPU/IR/GPUDialect.h"
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 #include "mlir/Dialect/LLVMIR/NVVMDialect.h"
@@ -47,12 +46,6 @@ LLVM::LLVMPointerType target::getPointerType(MemRefType type) {
   }
   return LLVM::LLVMPointerType::get(type.getContext(),
                                     static_cast<unsigned>(space));
-}
-
-bool target::isWritable(func::FuncOp entry, unsigned argument) {
-  auto attr = entry.getArgAttrOfType<BoolAttr>(
-      argument, bufferization::BufferizationDialect::kWritableAttrName);
-  return attr && attr.getValue();
 }
 
 /// Calls `visit(part, known)` on each part of `buffer` with what `type` says of

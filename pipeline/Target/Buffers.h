@@ -29,9 +29,6 @@ mlir::LLVM::LLVMPointerType getPointerType(mlir::MemRefType type);
 /// Returns the types of the fields of a memref, or any other type as it is.
 llvm::SmallVector<mlir::Type> getFieldTypes(mlir::Type type);
 
-/// Whether the entry may overwrite this argument.
-bool isWritable(mlir::func::FuncOp entry, unsigned argument);
-
 /// The offset and the strides count elements.
 struct Buffer {
   mlir::Value base;
