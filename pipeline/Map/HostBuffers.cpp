@@ -7,6 +7,7 @@
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "pipeline/Analysis/Arena.h"
+#include "pipeline/Analysis/MemRefViews.h"
 #include "pipeline/Map/Accesses.h"
 
 using namespace mlir;
@@ -31,11 +32,7 @@ Value control::getViewed(Value value) {
   Operation *op = value.getDefiningOp();
   if (!op || !isBuffer(value) || op->hasAttr(kTemporaryAttrName))
     return nullptr;
-  if (auto view = dyn_cast<ViewLikeOpInterface>(op))
-    return view.getViewSource();
-  if (isa<memref::ExtractStridedMetadataOp, memref::TransposeOp>(op))
-    return op->getOperand(0);
-  return nullptr;
+  return getViewSource(op);
 }
 
 SmallVector<Value, 2> control::getSources(Value value) {

@@ -22,6 +22,7 @@
 #include "pipeline/Analysis/Arena.h"
 #include "pipeline/Analysis/InPlace.h"
 #include "pipeline/Analysis/Launches.h"
+#include "pipeline/Analysis/MemRefViews.h"
 #include "pipeline/Target/Buffers.h"
 #include "pipeline/Target/Passes.h"
 #include "pipeline/Target/Support.h"
@@ -68,15 +69,6 @@ struct AnnotateParameters
 };
 } // namespace
 
-/// Returns the memref that the first result of `op` is a view of, or null.
-static Value getViewed(Operation *op) {
-  if (auto view = dyn_cast<ViewLikeOpInterface>(op))
-    return view.getViewSource();
-  if (isa<memref::ExtractStridedMetadataOp, memref::TransposeOp>(op))
-    return op->getOperand(0);
-  return nullptr;
-}
-
 Origin OriginFinder::find(Value buffer) {
   if (auto found = known.find(buffer); found != known.end())
     return found->second;
@@ -100,7 +92,7 @@ Origin OriginFinder::compute(Value buffer) {
   if (isa<memref::AllocOp, memref::AllocaOp, memref::GetGlobalOp>(op) ||
       op->hasAttr(kTemporaryAttrName))
     return whole;
-  Value viewed = getViewed(op);
+  Value viewed = getViewSource(op);
   if (!viewed)
     return {};
 
@@ -124,7 +116,7 @@ Origin OriginFinder::compute(Value buffer) {
 static bool isOnlyRead(Value buffer) {
   return llvm::all_of(buffer.getUses(), [](OpOperand &use) {
     Operation *user = use.getOwner();
-    if (getViewed(user))
+    if (getViewSource(user))
       return isOnlyRead(user->getResult(0));
     if (auto copy = dyn_cast<nvgpu::DeviceAsyncCopyOp>(user))
       return &use == &copy.getSrcMutable();
