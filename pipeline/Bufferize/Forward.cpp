@@ -13,6 +13,7 @@
 #include "mlir/IR/PatternMatch.h"
 #include "pipeline/Bufferize/Placement.h"
 #include "pipeline/Bufferize/Timeline.h"
+#include "pipeline/Simplify/Rewrites.h"
 
 using namespace mlir;
 using namespace raddle;
@@ -32,31 +33,6 @@ static BitVector findFixed(ValueRange values, const Placement &placement) {
   for (Value value : values)
     found.push_back(placement.fixed.contains(value));
   return found;
-}
-
-/// Erases those of the last operands of `op` that `chosen` marks.
-static void eraseLastOperands(Operation *op, const BitVector &chosen) {
-  BitVector all(op->getNumOperands());
-  for (unsigned index : chosen.set_bits())
-    all.set(all.size() - chosen.size() + index);
-  op->eraseOperands(all);
-}
-
-/// Cuts the edges that lead to the fixed results and arguments of `op`.
-static void cutEdges(Operation *op, const Placement &placement) {
-  BitVector results = findFixed(op->getResults(), placement);
-  if (auto loop = dyn_cast<scf::WhileOp>(op)) {
-    BitVector arguments = findFixed(loop.getBeforeArguments(), placement);
-    eraseLastOperands(op, arguments);
-    eraseLastOperands(loop.getYieldOp(), arguments);
-    eraseLastOperands(loop.getConditionOp(), results);
-    return;
-  }
-  if (isa<scf::ForOp>(op))
-    eraseLastOperands(op, results);
-  for (Region &region : op->getRegions())
-    for (Block &block : region)
-      eraseLastOperands(block.getTerminator(), results);
 }
 
 /// Rebuilds `op` without its fixed results, which no longer have uses.
@@ -99,7 +75,8 @@ void bufferize::forwardPlaces(func::FuncOp function, Placement &placement) {
   SmallVector<std::pair<Operation *, BitVector>> joins;
   for (Operation *op : ops) {
     if (isBranch(op) || isa<scf::ForOp, scf::WhileOp>(op)) {
-      cutEdges(op, placement);
+      cutEdges(op,
+               [&](Value value) { return placement.fixed.contains(value); });
       joins.emplace_back(op, findFixed(op->getResults(), placement));
     }
   }

@@ -10,6 +10,7 @@
 #include "mlir/Dialect/UB/IR/UBOps.h"
 #include "mlir/IR/Matchers.h"
 #include "pipeline/Simplify/Rewrites.h"
+#include "llvm/ADT/BitVector.h"
 #include "llvm/ADT/TypeSwitch.h"
 
 #include <map>
@@ -202,4 +203,25 @@ bool raddle::bypassControlFlow(RewriterBase &rewriter, Operation *op) {
   if (auto loop = dyn_cast<scf::WhileOp>(op))
     return bypassWhile(loop);
   return false;
+}
+
+void raddle::cutEdges(Operation *op, function_ref<bool(Value)> isDropped) {
+  // The last operands of `from` are those that go to `targets`.
+  auto cut = [&](Operation *from, ValueRange targets) {
+    BitVector operands(from->getNumOperands() - targets.size());
+    for (Value target : targets)
+      operands.push_back(isDropped(target));
+    from->eraseOperands(operands);
+  };
+  if (auto loop = dyn_cast<scf::WhileOp>(op)) {
+    cut(op, loop.getBeforeArguments());
+    cut(loop.getYieldOp(), loop.getBeforeArguments());
+    cut(loop.getConditionOp(), op->getResults());
+    return;
+  }
+  if (isa<scf::ForOp>(op))
+    cut(op, op->getResults());
+  for (Region &region : op->getRegions())
+    for (Block &block : region)
+      cut(&block.back(), op->getResults());
 }

@@ -54,7 +54,6 @@ private:
   void propagate();
 
   BitVector findDead(ValueRange values) const;
-  void detachDead(Operation *op);
   void collectDead(Operation *parent);
 
   Operation *root;
@@ -132,30 +131,6 @@ BitVector DeadCode::findDead(ValueRange values) const {
   return dead;
 }
 
-/// Erases those of the last operands of `op` that `dead` names.
-static void eraseLastOperands(Operation *op, const BitVector &dead) {
-  BitVector operands(op->getNumOperands());
-  for (unsigned index : dead.set_bits())
-    operands.set(operands.size() - dead.size() + index);
-  op->eraseOperands(operands);
-}
-
-/// Drops the operands that feed the dead results and arguments of `op`.
-void DeadCode::detachDead(Operation *op) {
-  BitVector dead = findDead(op->getResults());
-  if (auto loop = dyn_cast<scf::WhileOp>(op)) {
-    eraseLastOperands(loop.getConditionOp(), dead);
-    dead = findDead(loop.getBeforeArguments());
-    eraseLastOperands(loop.getYieldOp(), dead);
-  } else {
-    for (Region &region : op->getRegions())
-      if (!region.empty())
-        eraseLastOperands(&region.front().back(), dead);
-  }
-  if (isa<scf::ForOp, scf::WhileOp>(op))
-    eraseLastOperands(op, dead);
-}
-
 void DeadCode::collectDead(Operation *parent) {
   for (Region &region : parent->getRegions()) {
     for (Operation &op : region.getOps()) {
@@ -182,7 +157,8 @@ bool DeadCode::erase() {
 
   collectDead(root);
   for (Operation *op : separableOps)
-    detachDead(op);
+    raddle::cutEdges(op,
+                     [&](Value value) { return !liveValues.contains(value); });
   for (Operation *op : deadOps)
     op->dropAllReferences();
   for (Operation *op : deadOps)

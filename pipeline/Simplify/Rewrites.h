@@ -15,6 +15,11 @@ bool resolveControlFlow(mlir::RewriterBase &rewriter, mlir::Operation *op);
 /// the original. The op itself stays. Returns true if a use changed.
 bool bypassControlFlow(mlir::RewriterBase &rewriter, mlir::Operation *op);
 
+/// Erases the operands by which an `scf` branch or loop feeds those of its
+/// results and arguments that are dropped. The caller erases these themselves.
+void cutEdges(mlir::Operation *op,
+              llvm::function_ref<bool(mlir::Value)> isDropped);
+
 /// Erases the ops, `scf` results and loop-carried values inside `root` that no
 /// effect depends on. Returns true if there were any.
 bool eraseDeadCode(mlir::Operation *root);
