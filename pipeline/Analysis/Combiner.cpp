@@ -10,8 +10,7 @@ using namespace raddle;
 
 using Kind = arith::AtomicRMWKind;
 
-/// Returns how the owner of `use` folds its other operands into that one.
-static std::optional<Kind> getKind(OpOperand &use) {
+std::optional<Kind> raddle::getCombiningKind(OpOperand &use) {
   auto at = [&](unsigned position, Kind kind) {
     return use.getOperandNumber() == position ? std::optional(kind)
                                               : std::nullopt;
@@ -46,7 +45,7 @@ static std::optional<Kind> followAccumulator(Value value, OpOperand &yielded) {
     OpOperand &use = *value.use_begin();
     if (&use == &yielded)
       return kind;
-    std::optional<Kind> step = getKind(use);
+    std::optional<Kind> step = getCombiningKind(use);
     if (!step || (kind && kind != step))
       break;
     kind = step;
@@ -246,7 +245,7 @@ std::optional<Combiner> Combiner::matchSearch(linalg::GenericOp op) {
     bool computes =
         llvm::is_contained(update->getOperands(), best) &&
         llvm::is_contained(update->getOperands(), challenge->element) &&
-        getKind(update->getOpOperand(0)) == challenge->kind;
+        getCombiningKind(update->getOpOperand(0)) == challenge->kind;
     // After a NaN, a computed extreme and the comparison part ways.
     if ((challenge->winsTies || breaksTies) && isa<FloatType>(best.getType()))
       computes = false;

@@ -9,6 +9,11 @@
 
 namespace raddle {
 
+/// Returns how the owner of `use` folds its other operands into that one. To
+/// subtract counts as to add.
+std::optional<mlir::arith::AtomicRMWKind>
+getCombiningKind(mlir::OpOperand &use);
+
 /// How partial results of a reduction are merged. Any part of the reduction can
 /// run the payload from `getIdentities`; merging the parts in any order, and
 /// then the initial values with them, gives the result.

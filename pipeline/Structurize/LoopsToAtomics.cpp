@@ -13,8 +13,8 @@
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "mlir/Dialect/Tensor/Utils/Utils.h"
+#include "pipeline/Analysis/Combiner.h"
 #include "pipeline/Structurize/Loops.h"
-#include "llvm/ADT/TypeSwitch.h"
 
 using namespace mlir;
 using namespace raddle;
@@ -32,24 +32,16 @@ struct Update {
 static std::optional<Update> matchUpdate(tensor::InsertOp write) {
   Operation *combiner = write.getScalar().getDefiningOp();
   Type type = write.getScalar().getType();
-  if (!combiner || !combiner->hasOneUse() ||
-      !(type.isInteger(32) || type.isInteger(64)))
+  if (!isa_and_present<arith::AddIOp, arith::AndIOp, arith::OrIOp,
+                       arith::MaxSIOp, arith::MinSIOp, arith::MaxUIOp,
+                       arith::MinUIOp>(combiner) ||
+      !combiner->hasOneUse() || !(type.isInteger(32) || type.isInteger(64)))
     return std::nullopt;
-  auto kind = TypeSwitch<Operation *, std::optional<Kind>>(combiner)
-                  .Case([](arith::AddIOp) { return Kind::addi; })
-                  .Case([](arith::AndIOp) { return Kind::andi; })
-                  .Case([](arith::OrIOp) { return Kind::ori; })
-                  .Case([](arith::MaxSIOp) { return Kind::maxs; })
-                  .Case([](arith::MinSIOp) { return Kind::mins; })
-                  .Case([](arith::MaxUIOp) { return Kind::maxu; })
-                  .Case([](arith::MinUIOp) { return Kind::minu; })
-                  .Default(std::nullopt);
-  for (Value operand : combiner->getOperands())
-    if (auto read = operand.getDefiningOp<tensor::ExtractOp>();
-        kind && read && read->hasOneUse() &&
-        read.getTensor() == write.getDest() &&
+  for (OpOperand &use : combiner->getOpOperands())
+    if (auto read = use.get().getDefiningOp<tensor::ExtractOp>();
+        read && read->hasOneUse() && read.getTensor() == write.getDest() &&
         llvm::equal(read.getIndices(), write.getIndices()))
-      return Update{read, write, *kind};
+      return Update{read, write, *getCombiningKind(use)};
   return std::nullopt;
 }
 
