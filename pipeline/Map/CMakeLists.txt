@@ -9,6 +9,7 @@ raddle_add_library(RaddleMap
   ElectLeaders.cpp
   GuardKernels.cpp
   HostBuffers.cpp
+  Intervals.cpp
   InvertDivisors.cpp
   KeepOnDevice.cpp
   OutlineKernels.cpp

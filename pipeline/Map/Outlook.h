@@ -4,6 +4,7 @@
 #define RADDLE_PIPELINE_MAP_OUTLOOK_H
 
 #include "pipeline/Analysis/Foralls.h"
+#include "pipeline/Map/Intervals.h"
 
 namespace raddle::control {
 
@@ -28,11 +29,6 @@ public:
   mlir::Operation *const scope;
 
 private:
-  /// Either end may be null.
-  struct Interval {
-    mlir::Value least, most;
-  };
-
   Interval getInterval(mlir::Value value, unsigned depth);
   Interval derive(mlir::Value value, unsigned depth);
 

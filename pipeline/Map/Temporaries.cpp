@@ -12,6 +12,7 @@
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "pipeline/Analysis/IndexSystem.h"
 #include "pipeline/Map/Accesses.h"
+#include "pipeline/Map/Intervals.h"
 
 using namespace mlir;
 using namespace raddle;
@@ -162,14 +163,9 @@ SmallVector<Temporary, 0> raddle::findTemporaries(scf::ForallOp grid) {
 }
 
 namespace {
-/// Interval arithmetic that the host does at run time, on what a kernel will
-/// compute. An end that is not known is null.
+/// Builds host code that bounds what a kernel will compute.
 class HostIntervals {
 public:
-  struct Interval {
-    Value low, high;
-  };
-
   HostIntervals(IndexBuilder &host, scf::ForallOp grid) : b(host), grid(grid) {}
 
   Interval get(OpFoldResult valueOrConstant) {
@@ -180,13 +176,13 @@ public:
       return found->second;
 
     Interval interval = derive(value);
-    if (!interval.low || !interval.high) {
+    if (!interval.least || !interval.most) {
       IndexSystem system;
       IndexExpr expr = system.get(value);
-      if (auto least = system.getLowerBound(expr); least && !interval.low)
-        interval.low = b.constant(*least);
-      if (auto most = system.getUpperBound(expr); most && !interval.high)
-        interval.high = b.constant(*most);
+      if (auto least = system.getLowerBound(expr); least && !interval.least)
+        interval.least = b.constant(*least);
+      if (auto most = system.getUpperBound(expr); most && !interval.most)
+        interval.most = b.constant(*most);
     }
     return known[value] = interval;
   }
@@ -196,15 +192,6 @@ private:
 
   bool isOnHost(Value value) {
     return !grid.getRegion().isAncestor(value.getParentRegion());
-  }
-
-  /// Combines two ends, both of which must be known.
-  Value both(Value (IndexBuilder::*combine)(Value, Value), Value x, Value y) {
-    return x && y ? (b.*combine)(x, y) : nullptr;
-  }
-  /// Combines two ends, either of which is a bound by itself.
-  Value either(Value (IndexBuilder::*combine)(Value, Value), Value x, Value y) {
-    return x && y ? (b.*combine)(x, y) : x ? x : y;
   }
 
   Interval derive(Value value) {
@@ -222,9 +209,9 @@ private:
     if (!loop || !loop.getLoopInductionVars() ||
         axis >= loop.getLoopInductionVars()->size())
       return {};
-    return {get((*loop.getLoopLowerBounds())[axis]).low,
-            both(&IndexBuilder::sub,
-                 get((*loop.getLoopUpperBounds())[axis]).high, b.constant(1))};
+    Interval lower = get((*loop.getLoopLowerBounds())[axis]);
+    return buildInductionRange(b, lower,
+                               get((*loop.getLoopUpperBounds())[axis]));
   }
 
   Interval derive(Operation *op) {
@@ -239,8 +226,7 @@ private:
       return get(op->getOperand(0));
     if (auto select = dyn_cast<SelectOp>(op)) {
       Interval x = get(select.getTrueValue()), y = get(select.getFalseValue());
-      return {both(&IndexBuilder::min, x.low, y.low),
-              both(&IndexBuilder::max, x.high, y.high)};
+      return buildHull(b, x, y);
     }
     // Narrower integers might wrap.
     if (!isa<ArithDialect>(op->getDialect()) || op->getNumOperands() != 2 ||
@@ -248,32 +234,12 @@ private:
       return {};
 
     Interval x = get(op->getOperand(0)), y = get(op->getOperand(1));
-    if (isa<AddIOp>(op))
-      return {both(&IndexBuilder::add, x.low, y.low),
-              both(&IndexBuilder::add, x.high, y.high)};
-    if (isa<SubIOp>(op))
-      return {both(&IndexBuilder::sub, x.low, y.high),
-              both(&IndexBuilder::sub, x.high, y.low)};
-    if (isa<MinSIOp>(op))
-      return {both(&IndexBuilder::min, x.low, y.low),
-              either(&IndexBuilder::min, x.high, y.high)};
-    if (isa<MaxSIOp>(op))
-      return {either(&IndexBuilder::max, x.low, y.low),
-              both(&IndexBuilder::max, x.high, y.high)};
-    if (isa<MulIOp>(op) && x.low && x.high && y.low && y.high) {
-      Interval hull;
-      for (Value lhs : {x.low, x.high})
-        for (Value rhs : {y.low, y.high})
-          hull = {either(&IndexBuilder::min, hull.low, b.mul(lhs, rhs)),
-                  either(&IndexBuilder::max, hull.high, b.mul(lhs, rhs))};
-      return hull;
-    }
     std::optional<int64_t> divisor = getConstantIntValue(op->getOperand(1));
-    if (isa<DivSIOp, FloorDivSIOp, CeilDivSIOp>(op) && divisor > 0 && x.low &&
-        x.high)
-      return {b.createOrFold<FloorDivSIOp>(x.low, y.low),
-              b.createOrFold<CeilDivSIOp>(x.high, y.low)};
-    return {};
+    if (isa<DivSIOp, FloorDivSIOp, CeilDivSIOp>(op) && divisor > 0 && x.least &&
+        x.most)
+      return {b.createOrFold<FloorDivSIOp>(x.least, y.least),
+              b.createOrFold<CeilDivSIOp>(x.most, y.least)};
+    return buildInterval(b, op, x, y);
   }
 
   IndexBuilder &b;
@@ -284,5 +250,5 @@ private:
 
 Value raddle::buildUpperBound(IndexBuilder &host, scf::ForallOp grid,
                               Value value) {
-  return HostIntervals(host, grid).get(value).high;
+  return HostIntervals(host, grid).get(value).most;
 }
