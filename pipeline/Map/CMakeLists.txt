@@ -3,6 +3,7 @@ raddle_add_library(RaddleMap
   Accesses.cpp
   CallRolls.cpp
   Conditionals.cpp
+  CopyKernel.cpp
   DeviceState.cpp
   DeviceValues.cpp
   DistributeForalls.cpp

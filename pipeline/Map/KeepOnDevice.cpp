@@ -19,6 +19,7 @@
 #include "mlir/IR/Matchers.h"
 #include "mlir/IR/TypeUtilities.h"
 #include "pipeline/Map/Conditionals.h"
+#include "pipeline/Map/CopyKernel.h"
 #include "pipeline/Map/DeviceValues.h"
 #include "pipeline/Map/GuardKernels.h"
 #include "pipeline/Map/Passes.h"

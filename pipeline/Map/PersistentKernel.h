@@ -3,7 +3,6 @@
 #ifndef RADDLE_PIPELINE_MAP_PERSISTENTKERNEL_H
 #define RADDLE_PIPELINE_MAP_PERSISTENTKERNEL_H
 
-#include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "pipeline/Map/DeviceState.h"
 #include "pipeline/Map/Outlook.h"
 
@@ -22,9 +21,6 @@ struct Step {
   /// It is better off, or only possible, as a launch of its own.
   bool isHeavy = false;
 };
-
-/// Replaces a copy by the launch of a light kernel.
-void launchInstead(mlir::memref::CopyOp copy, DeviceState &state);
 
 /// Returns true if the launches in `scope` can be the steps of one kernel.
 bool canPersist(mlir::Operation *scope, DeviceState &state);
