@@ -13,6 +13,7 @@ raddle_add_library(RaddleFuse
   Planner.cpp
   RelaxSoftmax.cpp
   SinkLoops.cpp
+  TensorOps.cpp
   VersionFewRows.cpp
   WidenStencils.cpp
   LINK RaddleAnalysis RaddleDialect RaddleSimplify)

@@ -2,15 +2,12 @@
 
 #include "pipeline/Fuse/Kernel.h"
 
-#include "mlir/Dialect/Bufferization/IR/Bufferization.h"
-#include "mlir/Dialect/Math/IR/Math.h"
 #include "pipeline/Analysis/Combiner.h"
 #include "pipeline/Analysis/Contraction.h"
 #include "pipeline/Analysis/Estimates.h"
 #include "pipeline/Analysis/FewRowProduct.h"
 #include "pipeline/Analysis/Foralls.h"
 #include "pipeline/Analysis/Scan.h"
-#include "llvm/ADT/TypeSwitch.h"
 
 using namespace mlir;
 using namespace raddle;
@@ -20,8 +17,6 @@ static constexpr double kLaunchSeconds = 3e-6;
 static constexpr double kBytesPerSecond = 3e12;
 static constexpr double kInstructionsPerSecond = 2e13;
 static constexpr double kLoadInstructions = 4;
-static constexpr double kMathInstructions = 16;
-static constexpr double kLoopTrips = 64;
 /// How many threads each compute what a row has only one of.
 static constexpr double kThreadsInRow = 32;
 /// How many columns of a few-row product share the computing of its rows.
@@ -36,76 +31,11 @@ static constexpr size_t kMaxOperands = 32;
 static constexpr size_t kMaxAccesses = 9;
 static constexpr double kMaxInstructions = 2048;
 
-bool raddle::isFusible(Operation *op) {
-  return isa_and_present<linalg::GenericOp, tensor::PadOp, tensor::ConcatOp,
-                         tensor::CollapseShapeOp, tensor::ExpandShapeOp>(op);
-}
-
-bool raddle::isView(Operation *op) {
-  return isa_and_present<tensor::ExtractSliceOp, tensor::CastOp>(op);
-}
-
-Value raddle::stripViews(Value tensor) {
-  while (isView(tensor.getDefiningOp()))
-    tensor = tensor.getDefiningOp()->getOperand(0);
-  return tensor;
-}
-
-static bool isReduction(Operation *op) {
-  auto generic = dyn_cast<linalg::GenericOp>(op);
-  return generic && generic.getNumReductionLoops() != 0;
-}
-
 /// Returns true if `op` has a schedule that shares no loops with other ops. A
 /// product with one row does as well as a reduction, which can.
 static bool isScheduledAsProduct(linalg::GenericOp op) {
   std::optional<FewRowProduct> product = FewRowProduct::match(op);
   return (product && product->rows > 1) || Contraction::match(op);
-}
-
-static bool isAccumulator(OpOperand &operand) {
-  Operation *op = operand.getOwner();
-  return isReduction(op) && cast<linalg::GenericOp>(op).isDpsInit(&operand) &&
-         !isRunning(operand);
-}
-
-bool raddle::isUnread(OpOperand &operand) {
-  auto generic = dyn_cast<linalg::GenericOp>(operand.getOwner());
-  return generic && !generic.payloadUsesValueFromOperand(&operand) &&
-         !isAccumulator(operand);
-}
-
-SmallVector<OpOperand *> raddle::getReads(Operation *op) {
-  SmallVector<OpOperand *> reads;
-  op->walk([&](Operation *inner) {
-    for (OpOperand &operand : inner->getOpOperands())
-      if (isa<TensorType>(operand.get().getType()) && !isUnread(operand))
-        reads.push_back(&operand);
-  });
-  return reads;
-}
-
-static double countInstructions(Region &region) {
-  double count = 0;
-  for (Operation &op : region.getOps()) {
-    for (Region &inner : op.getRegions())
-      count += countInstructions(inner) *
-               (isa<LoopLikeOpInterface>(op) ? kLoopTrips : 1);
-    bool isSlow = isa<math::MathDialect>(op.getDialect()) ||
-                  isa<arith::DivFOp, arith::DivSIOp, arith::DivUIOp,
-                      arith::RemFOp, arith::RemSIOp, arith::RemUIOp>(op);
-    if (!op.hasTrait<OpTrait::IsTerminator>() && !isa<arith::ConstantOp>(op))
-      count += isSlow ? kMathInstructions : 1;
-  }
-  return count;
-}
-
-bool raddle::isRematerialized(Operation *op) {
-  if (auto generic = dyn_cast_if_present<linalg::GenericOp>(op))
-    return !isReduction(op) && getReads(op).empty() && isMemoryEffectFree(op) &&
-           countInstructions(generic.getRegion()) < kMathInstructions;
-  return isa_and_present<tensor::CollapseShapeOp, tensor::ExpandShapeOp,
-                         tensor::EmptyOp>(op);
 }
 
 /// Returns the loops in `map` that may have other than one iteration, or fails

@@ -17,31 +17,13 @@
 #define RADDLE_PIPELINE_FUSE_KERNEL_H
 
 #include "pipeline/Fuse/Extents.h"
+#include "pipeline/Fuse/TensorOps.h"
 #include "llvm/ADT/SetVector.h"
 
 namespace raddle {
 
 /// On a generic: a product is to read its result from memory.
 inline constexpr llvm::StringLiteral kPackedAttrName = "raddle.packed";
-
-/// Returns true if `op` computes a tensor, and so belongs in a fusion.
-bool isFusible(mlir::Operation *op);
-
-/// Returns true if `op` costs so little that each kernel that reads its result
-/// has it for itself: a reshape, or a tensor made from no other.
-bool isRematerialized(mlir::Operation *op);
-
-/// Returns true if `op` is a slice or a cast, which is free outside a fusion.
-bool isView(mlir::Operation *op);
-
-/// Returns the tensor that `tensor` is a view of, or itself.
-mlir::Value stripViews(mlir::Value tensor);
-
-/// Returns true if `op` has `operand` only for its shape.
-bool isUnread(mlir::OpOperand &operand);
-
-/// Returns the uses by which `op`, or its payload, reads tensors.
-llvm::SmallVector<mlir::OpOperand *> getReads(mlir::Operation *op);
 
 struct Kernel {
   /// Plans the kernel that stores `roots` and computes the results of `members`

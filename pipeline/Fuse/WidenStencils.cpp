@@ -12,8 +12,9 @@
 #include "mlir/Dialect/Arith/Utils/Utils.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
 #include "pipeline/Fuse/Builders.h"
-#include "pipeline/Fuse/Kernel.h"
+#include "pipeline/Fuse/Extents.h"
 #include "pipeline/Fuse/Passes.h"
+#include "pipeline/Fuse/TensorOps.h"
 
 namespace raddle {
 #define GEN_PASS_DEF_WIDENSTENCILSPASS
