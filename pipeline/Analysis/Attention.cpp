@@ -8,11 +8,9 @@
 
 #include "pipeline/Analysis/Attention.h"
 
-#include "mlir/Dialect/Math/IR/Math.h"
-#include "mlir/IR/Matchers.h"
 #include "mlir/IR/TypeUtilities.h"
+#include "pipeline/Analysis/AttentionSteps.h"
 
-#include <numbers>
 #include <set>
 
 using namespace mlir;
@@ -74,93 +72,6 @@ static bool variesWith(OpOperand *operand, unsigned loop) {
 
 static bool isHeadSize(int64_t size) {
   return size >= kMinHeadSize && size <= Attention::kMaxHeadSize;
-}
-
-std::optional<double> Attention::getScale(OpOperand &step) {
-  Operation *op = step.getOwner();
-  bool divides = isa<arith::DivFOp>(op) && step.getOperandNumber() == 0;
-  FloatAttr constant;
-  if ((!divides && !isa<arith::MulFOp>(op)) ||
-      !matchPattern(op->getOperand(1 - step.getOperandNumber()),
-                    m_Constant(&constant)))
-    return std::nullopt;
-  double scale = constant.getValueAsDouble();
-  if (!(scale > 1e-9 && scale < 1e9))
-    return std::nullopt;
-  return divides ? 1 / scale : scale;
-}
-
-/// Returns true if `scalar`, in the payload of `op`, may vary with `loop`.
-static bool variesWith(linalg::GenericOp op, Value scalar, unsigned loop,
-                       int &budget) {
-  if (scalar.getParentBlock() != op.getBody())
-    return false;
-  if (--budget < 0)
-    return true;
-  if (Operation *def = scalar.getDefiningOp()) {
-    if (auto index = dyn_cast<linalg::IndexOp>(def))
-      return index.getDim() == loop;
-    return def->getNumRegions() != 0 ||
-           llvm::any_of(def->getOperands(), [&](Value operand) {
-             return variesWith(op, operand, loop, budget);
-           });
-  }
-
-  // It may be a broadcast that gave the tensor that axis.
-  OpOperand *operand = op.getMatchingOpOperand(cast<BlockArgument>(scalar));
-  auto result = dyn_cast<OpResult>(operand->get());
-  auto writer = operand->get().getDefiningOp<linalg::GenericOp>();
-  for (auto [axis, expr] :
-       llvm::enumerate(op.getMatchingIndexingMap(operand).getResults())) {
-    if (!expr.isFunctionOfDim(loop))
-      continue;
-    if (!writer || writer.getNumReductionLoops() != 0)
-      return true;
-    auto dim = dyn_cast<AffineDimExpr>(
-        writer.getIndexingMapMatchingResult(result).getResult(axis));
-    Value element =
-        writer.getBody()->getTerminator()->getOperand(result.getResultNumber());
-    if (dim && variesWith(writer, element, dim.getPosition(), budget))
-      return true;
-  }
-  return false;
-}
-
-/// Returns true if two steps compute the same from the same.
-static bool areEqual(OpOperand *lhs, OpOperand *rhs) {
-  Operation *first = lhs->getOwner(), *second = rhs->getOwner();
-  return lhs->getOperandNumber() == rhs->getOperandNumber() &&
-         first->getName() == second->getName() &&
-         first->getResultTypes() == second->getResultTypes() &&
-         llvm::all_of(first->getOpOperands(), [&](OpOperand &operand) {
-           return &operand == lhs ||
-                  operand.get() ==
-                      second->getOperand(operand.getOperandNumber());
-         });
-}
-
-/// Returns what `steps` give for x = -inf, if they give the opposite for every
-/// other x.
-static std::optional<bool> testsForMasked(ArrayRef<OpOperand *> steps) {
-  auto compare =
-      steps.empty() ? nullptr : dyn_cast<arith::CmpFOp>(steps[0]->getOwner());
-  APFloat bound(0.0);
-  if (!compare || !matchPattern(compare.getRhs(), m_ConstantFloat(&bound)) ||
-      !bound.isNegInfinity())
-    return std::nullopt;
-  using Predicate = arith::CmpFPredicate;
-  bool result = compare.getPredicate() == Predicate::OEQ;
-  if (!result &&
-      !llvm::is_contained({Predicate::UNE, Predicate::ONE, Predicate::OGT},
-                          compare.getPredicate()))
-    return std::nullopt;
-  for (OpOperand *step : steps.drop_front()) {
-    auto negation = dyn_cast<arith::XOrIOp>(step->getOwner());
-    if (!negation || !matchPattern(negation.getRhs(), m_One()))
-      return std::nullopt;
-    result = !result;
-  }
-  return result;
 }
 
 static bool covers(const Attention &attention, const LoopTracker::Axes &axes,
@@ -303,7 +214,7 @@ std::optional<Steps> Matcher::traceFromX(Value scalar) const {
   std::optional<Steps> steps = trace(scalar);
   size_t count = attention.scoring.size();
   if (!steps || !llvm::equal(ArrayRef(*steps).take_front(count),
-                             attention.scoring, areEqual))
+                             attention.scoring, areEqualSteps))
     return std::nullopt;
   return Steps(ArrayRef(*steps).drop_front(count));
 }
@@ -314,40 +225,18 @@ bool Matcher::usesOnlyItsRow(OpOperand &step) const {
     int budget = 64;
     return &other == &step ||
            (stages.lookup(other.get()) <= Stage::Statistics &&
-            !variesWith(op, other.get(), *findKeyLoop(op), budget) &&
+            !mayVaryWith(op, other.get(), *findKeyLoop(op), budget) &&
             (op != attention.context ||
-             !variesWith(op, other.get(), attention.contextColumnLoop,
-                         budget)));
+             !mayVaryWith(op, other.get(), attention.contextColumnLoop,
+                          budget)));
   });
 }
 
 LogicalResult Matcher::matchWeighting(ArrayRef<OpOperand *> steps) {
-  double own = 1;
-  bool isPower = false;
-  for (OpOperand *step : steps) {
-    Operation *op = step->getOwner();
-    bool isFirst = step->getOperandNumber() == 0;
-    if (!usesOnlyItsRow(*step))
-      return failure();
-    if (isa<arith::TruncFOp>(op))
-      continue;
-    if (isPower) {
-      auto select = dyn_cast<arith::SelectOp>(op);
-      if (!isa<arith::MulFOp>(op) && !(isa<arith::DivFOp>(op) && isFirst) &&
-          !(select && matchPattern(op->getOperand(3 - step->getOperandNumber()),
-                                   m_AnyZeroFloat())))
-        return failure();
-    } else if (isa<math::ExpOp, math::Exp2Op>(op)) {
-      isPower = true;
-      own *= isa<math::ExpOp>(op) ? 1 : std::numbers::ln2;
-    } else if (std::optional<double> scale = Attention::getScale(*step)) {
-      own *= *scale;
-    } else if (!isa<arith::AddFOp>(op) &&
-               !(isa<arith::SubFOp>(op) && isFirst)) {
-      return failure();
-    }
-  }
-  if (!isPower || slope.value_or(own) != own)
+  std::optional<double> own = getWeightingSlope(steps);
+  if (!own || slope.value_or(*own) != own ||
+      !llvm::all_of(steps,
+                    [&](OpOperand *step) { return usesOnlyItsRow(*step); }))
     return failure();
   slope = own;
   return success();

@@ -41,9 +41,6 @@ struct Attention {
   /// this operand. Conversions to a wider type are left out.
   using Steps = llvm::SmallVector<mlir::OpOperand *>;
 
-  /// Returns c if `step` multiplies by a constant c > 0.
-  static std::optional<double> getScale(mlir::OpOperand &step);
-
   /// A reduction over the keys: the maximum, a sum of weightings, or a test for
   /// a key that is not masked.
   struct Statistic {

@@ -5,6 +5,7 @@ raddle_add_tablegen_target(RaddleElementFlowIncGen)
 
 raddle_add_library(RaddleAnalysis
   Attention.cpp
+  AttentionSteps.cpp
   Combiner.cpp
   Contraction.cpp
   Dominance.cpp

@@ -5,6 +5,7 @@
 #include "mlir/Dialect/Arith/Utils/Utils.h"
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/IR/TypeUtilities.h"
+#include "pipeline/Analysis/AttentionSteps.h"
 #include "pipeline/Analysis/Contraction.h"
 #include "pipeline/Schedule/Attention/KeyBounds.h"
 
@@ -246,7 +247,7 @@ std::optional<double> AttentionEmitter::findFill(ElementEmitter &at,
                                                  const Indices &loops) {
   ArrayRef<OpOperand *> all = attention.scoring;
   auto keepsZero = [](OpOperand *step) {
-    return isa<arith::TruncFOp>(step->getOwner()) || Attention::getScale(*step);
+    return isa<arith::TruncFOp>(step->getOwner()) || getStepScale(*step);
   };
   if (all.empty() || hasInitialScores ||
       !llvm::all_of(all.drop_back(), keepsZero))
@@ -294,7 +295,7 @@ void AttentionEmitter::planScoring(ElementEmitter &at) {
     hasEnds |= !bounds.ends.empty();
     if (isWhole)
       continue;
-    std::optional<double> factor = Attention::getScale(*step);
+    std::optional<double> factor = getStepScale(*step);
     if (factor && commutes && op->getResult(0).getType().isF32()) {
       scale *= *factor;
       continue;
@@ -391,8 +392,7 @@ void AttentionEmitter::adjust(ArrayRef<Lanes> fetched,
 
 bool AttentionEmitter::isAdjustedHeavily() const {
   return hasInitialScores || !llvm::all_of(steps, [](OpOperand *step) {
-           return isa<arith::TruncFOp>(step->getOwner()) ||
-                  Attention::getScale(*step);
+           return isa<arith::TruncFOp>(step->getOwner()) || getStepScale(*step);
          });
 }
 
@@ -404,7 +404,7 @@ bool AttentionEmitter::mayBeHuge() const {
   return hasInitialScores || attention.weightType.isF32() ||
          !llvm::all_of(steps, [](OpOperand *step) {
            return isa<arith::TruncFOp, math::TanhOp>(step->getOwner()) ||
-                  Attention::getScale(*step) ||
+                  getStepScale(*step) ||
                   (isSelected(*step) &&
                    getFloatConstant(getOther(*step).get()) == -INFINITY);
          });
