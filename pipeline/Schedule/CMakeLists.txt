@@ -30,6 +30,8 @@ raddle_add_library(RaddleSchedule
   Product/BlockProduct.cpp
   Product/FewRows.cpp
   Product/FewRowsLayout.cpp
+  Product/FewRowsLoop.cpp
+  Product/FewRowsPlan.cpp
   Product/FragmentEpilogue.cpp
   Product/Product.cpp
   Product/ProductCosts.cpp
