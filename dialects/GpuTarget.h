@@ -31,6 +31,7 @@ struct GpuTarget {
   /// Whether it has `wgmma`, bulk copies and clusters.
   bool hasWarpgroups;
 
+  /// The oldest comes first.
   static llvm::ArrayRef<GpuTarget> all();
 
   /// Returns the target of this name, or null.

@@ -6,24 +6,25 @@
 #include "pipeline/Limits/Limits.h"
 #include "pipeline/Limits/OwnedModule.h"
 #include "pipeline/Limits/Stack.h"
+#include "llvm/ADT/StringSet.h"
 
 using namespace mlir;
 using namespace raddle;
 
 llvm::Expected<SmallVector<std::string>> raddle::splitArchs(StringRef list) {
-  SmallVector<std::string> names;
+  auto known = llvm::map_range(
+      GpuTarget::all(), [](const GpuTarget &target) { return target.name; });
+  llvm::StringSet<> listed;
   for (StringRef name : llvm::split(list, ',')) {
-    if (!GpuTarget::lookup(name.trim())) {
-      auto known =
-          llvm::map_range(GpuTarget::all(),
-                          [](const GpuTarget &target) { return target.name; });
+    if (!GpuTarget::lookup(name.trim()))
       return llvm::createStringError("arch is '" + name + "', not one of " +
                                      llvm::join(known, ", "));
-    }
-    names.emplace_back(name.trim());
+    listed.insert(name.trim());
   }
-  llvm::sort(names);
-  names.erase(llvm::unique(names), names.end());
+  SmallVector<std::string> names;
+  for (StringRef name : known)
+    if (listed.contains(name))
+      names.emplace_back(name);
   return names;
 }
 
