@@ -25,11 +25,6 @@ public:
 
   bool isLiveAt(mlir::Value value, FlowGraph::Point point);
 
-  /// Returns true if `value` may be used once `op` has finished.
-  bool isLiveAfter(mlir::Value value, mlir::Operation *op) {
-    return isLiveAt(value, graph.after(op));
-  }
-
 private:
   llvm::DenseSet<FlowGraph::Point> findLivePoints(mlir::Value value) const;
 
