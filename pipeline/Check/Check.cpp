@@ -34,6 +34,12 @@ void Report::add(Location loc, const Twine &fault, const Twine &remedy,
   error.attachNote(written) << remedy;
 }
 
+LogicalResult raddle::checkInlinable(ModuleOp module) {
+  Report report;
+  checkCalls(module, report);
+  return success(report.empty());
+}
+
 namespace {
 struct CheckLanguagePass
     : raddle::impl::CheckLanguagePassBase<CheckLanguagePass> {

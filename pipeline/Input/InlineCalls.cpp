@@ -13,7 +13,7 @@
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/IR/IRMapping.h"
-#include "pipeline/Check/Rules.h"
+#include "pipeline/Check/Passes.h"
 #include "pipeline/Input/Passes.h"
 
 using namespace mlir;
@@ -58,9 +58,7 @@ namespace {
 struct InlineCallsPass : raddle::impl::InlineCallsPassBase<InlineCallsPass> {
   void runOnOperation() override {
     ModuleOp module = getOperation();
-    Report report;
-    checkCalls(module, report);
-    if (!report.empty())
+    if (failed(checkInlinable(module)))
       return signalPassFailure();
 
     SmallVector<func::CallOp> worklist;
