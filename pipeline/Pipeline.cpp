@@ -95,10 +95,11 @@ void raddle::addStage(OpPassManager &pm, Stage stage,
     return;
   case Stage::Schedule:
     pm.addPass(createUnwrapExternalsPass());
+    // A forall is mapped by the sizes of its fusions, its copies among them.
     pm.addPass(createLowerCopiesPass());
     pm.addPass(createAssignMappingPass());
     pm.addPass(createOffloadScalarCodePass());
-    // For the copies that are now in kernels.
+    // Again, for the copies of the host that have just moved into kernels.
     pm.addPass(createLowerCopiesPass());
     if (!options.hostControl)
       pm.addPass(createBoundExtentsPass());
