@@ -109,6 +109,16 @@ def test_head_sizes(raddle, rng, arch, d, e):
     assert run.stats["launches"] == 1
 
 
+@pytest.mark.parametrize(("size", "n"), [(256, 256), (64, 192)])
+def test_short_sequences_are_not_padded_to_a_long_tile(raddle, rng, size, n):
+    p = program(b=1, m=128, n=n, d=size, e=size)
+    text = plain(p)
+    arguments = draw(p, rng)
+    run = raddle.run(text, *arguments)
+    assert_close(run.result, numpy_attention(*arguments), TOLERANCES["f16"])
+    assert run.stats["mma_flops"] == 4 * 128 * n * size
+
+
 def test_tf32_on_request(raddle, rng):
     p = program(d=24, e=40)
     text = re.sub("(arith.mulf %a, %b) : f32", r"\1 {raddle.tf32} : f32", plain(p, "f32"))

@@ -16,6 +16,8 @@ using namespace raddle;
 static constexpr int64_t kStep = OnlineSoftmax::kStep;
 /// A call with one strip of rows and this many keys is a step of decoding.
 static constexpr int64_t kManyKeys = 512;
+/// A tile with more keys may pad them to this many times as many.
+static constexpr double kMostPadding = 1.125;
 
 AttentionKernel::AttentionKernel(AttentionEmitter &program)
     : program(program), emitter(program.emitter),
@@ -51,22 +53,25 @@ struct Candidate {
 };
 } // namespace
 
-/// Returns the first candidate whose tile is more than half full, and leaves
-/// work for most multiprocessors if smaller ones would.
+/// Returns the first candidate whose rows are more than half full, that wastes
+/// few keys, and leaves work for most multiprocessors if smaller ones would.
 static Candidate *findBest(AttentionEmitter &program,
                            MutableArrayRef<Candidate> candidates) {
   double rows = program.mostRows.value_or(kDynamicExtent),
          keys = estimateCount(program.keys);
   double multiprocessors =
       GpuTarget::of(program.emitter.fusion).multiprocessors;
+  auto padKeys = [&](const AttentionTile &tile) {
+    return std::ceil(keys / tile.keys) * tile.keys;
+  };
   for (Candidate &candidate : candidates.drop_back()) {
     const AttentionTile &tile = candidate.tile, &next = (&candidate)[1].tile;
     double blocks =
         estimateCount(program.batches) * std::ceil(rows / tile.rows);
     bool isTooTall = (tile.rows > kStep && 2 * rows <= tile.rows) ||
                      (tile.rows > 64 && 2 * blocks <= multiprocessors);
-    bool isTooLong =
-        next.rows == tile.rows && next.keys < tile.keys && keys <= next.keys;
+    bool isTooLong = next.rows == tile.rows && next.keys < tile.keys &&
+                     padKeys(tile) > kMostPadding * padKeys(next);
     if (!isTooTall && !isTooLong)
       return &candidate;
   }
