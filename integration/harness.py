@@ -15,6 +15,8 @@ from numpy.typing import ArrayLike
 
 ROOT = Path(__file__).resolve().parent.parent
 BUILD = Path(os.environ.get("RADDLE_BUILD_DIR", ROOT / "build"))
+#: As the wheel has it. It starts seven times as fast as the one on LLVM's shared libraries.
+COMMAND = BUILD / "bundle" / "bin" / "raddle"
 
 #: NumPy has no bfloat16. Such arrays hold two raw bytes for an element, as ml_dtypes saves them.
 BF16 = np.dtype("V2")
@@ -85,7 +87,7 @@ class Raddle:
     def command(self, *words: object, **environment: str) -> subprocess.CompletedProcess[str]:
         """Runs `raddle WORDS...` in the scratch folder, whatever its exit status."""
         return subprocess.run(
-            [BUILD / "bin" / "raddle", *map(str, words)],
+            [COMMAND, *map(str, words)],
             cwd=self.scratch,
             env={**os.environ, **environment},
             capture_output=True,

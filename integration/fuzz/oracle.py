@@ -10,12 +10,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from harness import BUILD, assert_close
+from harness import COMMAND, assert_close
 
 from fuzz.programs import Program
 
-#: With LLVM inside, the command starts five times as fast.
-COMMAND = BUILD / "bundle" / "bin" / "raddle"
 #: Takes the place of ptxas, which is most of the cost. The simulator runs the PTX anyway.
 NO_PTXAS = Path(__file__).with_name("no-ptxas")
 SECONDS = 120
