@@ -51,12 +51,16 @@ inline constexpr size_t kNoteHeaderBytes = offsetof(Note, version);
 inline uint64_t computeChecksum(std::string_view file, size_t noteOffset) {
   size_t hole = noteOffset + offsetof(Note, checksum);
   uint64_t hash = 0;
+  auto mix = [&](const char *bytes, size_t count) {
+    uint64_t word = 0;
+    std::memcpy(&word, bytes, count);
+    hash = std::rotl((hash ^ word) * 0x9e3779b97f4a7c15, 29);
+  };
   for (std::string_view part : {file.substr(0, hole), file.substr(hole + 8)}) {
-    for (size_t at = 0; at < part.size(); at += 8) {
-      uint64_t word = 0;
-      std::memcpy(&word, &part[at], std::min<size_t>(8, part.size() - at));
-      hash = std::rotl((hash ^ word) * 0x9e3779b97f4a7c15, 29);
-    }
+    for (; part.size() >= 8; part.remove_prefix(8))
+      mix(part.data(), 8);
+    if (!part.empty())
+      mix(part.data(), part.size());
   }
   return hash;
 }

@@ -22,6 +22,7 @@
 #include "mlir/Transforms/WalkPatternRewriteDriver.h"
 #include "pipeline/Analysis/IndexBuilder.h"
 #include "pipeline/Input/Passes.h"
+#include "llvm/ADT/StringExtras.h"
 
 using namespace mlir;
 using namespace raddle;
@@ -100,13 +101,27 @@ static LogicalResult erase(Op op, PatternRewriter &rewriter) {
   return success();
 }
 
+/// Nothing is learned from the elements of weights, so they are not worth a
+/// copy. Wider integers may be indices, whose range spares checks.
+static bool isWeights(DenseResourceElementsAttr resource) {
+  constexpr size_t kFewestBytes = 64 << 10;
+  StringRef bytes = llvm::toStringRef(resource.getData());
+  Type type = resource.getElementType();
+  if (bytes.size() < kFewestBytes ||
+      !(isa<FloatType>(type) || type.isInteger(8)))
+    return false;
+  bool isSplat =
+      bytes.starts_with(bytes.drop_front(type.getIntOrFloatBitWidth() / 8));
+  return !isSplat;
+}
+
 static LogicalResult densify(arith::ConstantOp op, PatternRewriter &rewriter) {
   DenseElementsAttr dense;
   if (auto sparse = dyn_cast<SparseElementsAttr>(op.getValue())) {
     dense = DenseElementsAttr::get(
         sparse.getType(), llvm::to_vector(sparse.getValues<Attribute>()));
-  } else if (auto resource =
-                 dyn_cast<DenseResourceElementsAttr>(op.getValue())) {
+  } else if (auto resource = dyn_cast<DenseResourceElementsAttr>(op.getValue());
+             resource && !isWeights(resource)) {
     ArrayRef<char> bytes = resource.getData();
     dense =
         resource.getElementType().isInteger(1)

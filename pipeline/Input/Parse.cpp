@@ -31,14 +31,14 @@ alignToPage(std::unique_ptr<llvm::MemoryBuffer> buffer) {
 }
 
 /// Unlike MLIR's own way to a module, this verifies nothing.
-static OwnedModule parseUnverified(llvm::SourceMgr &sources,
+static OwnedModule parseUnverified(const SharedSources &sources,
                                    MLIRContext &context) {
   context.allowUnregisteredDialects();
   ParserConfig config(&context, /*verifyAfterParse=*/false);
   acceptLaterBytecode(config);
   ScopedDiagnosticHandler explain(&context, [&](Diagnostic &diagnostic) {
     if (diagnostic.getSeverity() == DiagnosticSeverity::Error &&
-        isBytecode(*sources.getMemoryBuffer(sources.getMainFileID())))
+        isBytecode(*sources->getMemoryBuffer(sources->getMainFileID())))
       diagnostic.attachNote() << "the bytecode is damaged, or MLIR 22 cannot "
                                  "read it; try the program as text";
     return failure();
@@ -58,7 +58,7 @@ static OwnedModule parseUnverified(llvm::SourceMgr &sources,
   return module;
 }
 
-OwnedModule raddle::parseProgram(StringRef path, llvm::SourceMgr &sources,
+OwnedModule raddle::parseProgram(StringRef path, const SharedSources &sources,
                                  MLIRContext &context) {
   auto file = llvm::MemoryBuffer::getFile(path);
   if (!file) {
@@ -69,7 +69,7 @@ OwnedModule raddle::parseProgram(StringRef path, llvm::SourceMgr &sources,
 }
 
 OwnedModule raddle::parseProgram(std::unique_ptr<llvm::MemoryBuffer> buffer,
-                                 llvm::SourceMgr &sources,
+                                 const SharedSources &sources,
                                  MLIRContext &context) {
   std::string path(buffer->getBufferIdentifier());
   std::optional<TextFault> fault;
@@ -88,10 +88,10 @@ OwnedModule raddle::parseProgram(std::unique_ptr<llvm::MemoryBuffer> buffer,
       buffer = llvm::MemoryBuffer::getMemBufferCopy(text, path);
     fault = prescan(buffer->getBuffer());
   }
-  sources.AddNewSourceBuffer(std::move(buffer), SMLoc());
+  sources->AddNewSourceBuffer(std::move(buffer), SMLoc());
 
   if (fault) {
-    auto [line, column] = sources.getLineAndColumn(fault->place);
+    auto [line, column] = sources->getLineAndColumn(fault->place);
     emitError(FileLineColLoc::get(&context, path, line, column),
               fault->message);
     return nullptr;

@@ -8,16 +8,20 @@
 
 namespace raddle {
 
+/// The resources of bytecode stay in its buffer, and keep that alive.
+using SharedSources = std::shared_ptr<llvm::SourceMgr>;
+
 /// Parses and verifies the MLIR text or bytecode at `path`, which it adds to
 /// `sources`. Returns null after emitting a diagnostic. Ops of unknown dialects
 /// are let through, for the Input stage to report with everything else. Needs
 /// kStackBytes of stack.
-OwnedModule parseProgram(llvm::StringRef path, llvm::SourceMgr &sources,
+OwnedModule parseProgram(llvm::StringRef path, const SharedSources &sources,
                          mlir::MLIRContext &context);
 
 /// The same for a program in memory, which ends in a null byte.
 OwnedModule parseProgram(std::unique_ptr<llvm::MemoryBuffer> buffer,
-                         llvm::SourceMgr &sources, mlir::MLIRContext &context);
+                         const SharedSources &sources,
+                         mlir::MLIRContext &context);
 
 } // namespace raddle
 

@@ -44,7 +44,8 @@ def LowerToCorePass : Pass<"raddle-lower-to-core", "::mlir::ModuleOp"> {
   let description = [{
     `affine` and `index` ops become `arith` and `scf` ones. `scf.parallel`,
     linalg ops on memrefs, `to_buffer` and `materialize_in_destination` become
-    loops. Sparse and resource constants become dense, and deallocations go.
+    loops. Deallocations go. Sparse and resource constants become dense, but
+    for weights: resources of floats or bytes, from 64 KiB.
   }];
   let dependentDialects = [
     "::mlir::affine::AffineDialect", "::mlir::arith::ArithDialect",

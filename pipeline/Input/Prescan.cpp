@@ -6,6 +6,8 @@
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/FormatVariadic.h"
 
+#include <cstring>
+
 using namespace llvm;
 using namespace raddle;
 
@@ -25,10 +27,14 @@ static bool skipInert(StringRef &text) {
     return true;
   }
   if (text.consume_front("\"")) {
-    do
-      text = text.substr(text.find_first_of("\"\\\n"));
-    while (text.starts_with("\\") && !(text = text.substr(2)).empty());
-    text = text.substr(1);
+    // Weights are strings of gigabytes, which strcspn passes quickly.
+    while (!text.empty()) {
+      size_t plain = std::strcspn(text.data(), "\"\\\n");
+      char stop = text.data()[plain];
+      text = text.substr(plain + (stop == '\\' ? 2 : 1));
+      if (stop == '"' || stop == '\n')
+        break;
+    }
     return true;
   }
   return text.consume_front("->") || text.consume_front("<=") ||

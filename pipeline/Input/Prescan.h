@@ -17,7 +17,8 @@ struct TextFault {
 };
 
 /// Finds the first place where MLIR's parser would recurse beyond the limits,
-/// or would stumble over a character without saying why.
+/// or would stumble over a character without saying why. A null byte must
+/// follow `text`.
 std::optional<TextFault> prescan(llvm::StringRef text);
 
 } // namespace raddle

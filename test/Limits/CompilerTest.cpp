@@ -95,7 +95,7 @@ TEST_F(CompilerTest, RefusesADeepNestInBytecode) {
   llvm::raw_string_ostream os(bytes);
   runOnStack(kStackBytes, [&] {
     ASSERT_TRUE(succeeded(writeBytecodeToFile(*module, os)));
-    llvm::SourceMgr sources;
+    auto sources = std::make_shared<llvm::SourceMgr>();
     EXPECT_FALSE(parseProgram(llvm::MemoryBuffer::getMemBuffer(bytes), sources,
                               context));
   });

@@ -41,7 +41,7 @@ static LogicalResult printIfUnlocated(raw_ostream &os, Diagnostic &diagnostic) {
 // The context's own threads would have stacks too small for a deep program.
 Session::Session(raw_ostream &diagnostics)
     : context(MLIRContext::Threading::DISABLED),
-      printLocated(sources, &context, diagnostics),
+      printLocated(*sources, &context, diagnostics),
       printUnlocated(&context, [&](Diagnostic &diagnostic) {
         return printIfUnlocated(diagnostics, diagnostic);
       }) {

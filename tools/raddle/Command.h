@@ -42,12 +42,13 @@ public:
 
   /// The text or bytecode that was parsed, and its name.
   llvm::MemoryBufferRef getProgram() const {
-    return *sources.getMemoryBuffer(sources.getMainFileID());
+    return *sources->getMemoryBuffer(sources->getMainFileID());
   }
 
 private:
   mlir::MLIRContext context;
-  llvm::SourceMgr sources;
+  std::shared_ptr<llvm::SourceMgr> sources =
+      std::make_shared<llvm::SourceMgr>();
   mlir::SourceMgrDiagnosticHandler printLocated;
   mlir::ScopedDiagnosticHandler printUnlocated;
 };
