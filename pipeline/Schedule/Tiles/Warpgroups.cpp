@@ -157,20 +157,18 @@ StageRing::StageRing(Warpgroups &block, int64_t stages, int64_t fills,
     : block(block), emitter(block.emitter), stages(stages),
       barriers(
           block.team.allocateShared(emitter.builder.getI64Type(), 2 * stages)) {
-  IndexAlgebra &index = emitter.index;
-  // Each barrier has a thread that initializes it.
-  FlowBuilder(emitter.builder, emitter.loc, index)
-      .branch(index.lessThan(block.thread, 2 * stages), [&] {
-        Value barrier = getSharedPointer(emitter, barriers, block.thread);
-        Value isForFull = index.lessThan(block.thread, stages);
-        Value whenFull = getInt32(emitter, fills);
-        Value whenFree =
-            getInt32(emitter, readers * Warpgroups::kWarps * block.cluster);
-        NVVM::MBarrierInitOp::create(
-            emitter.builder, emitter.loc, barrier,
-            arith::SelectOp::create(emitter.builder, emitter.loc, isForFull,
-                                    whenFull, whenFree),
-            /*predicate=*/nullptr);
+  auto initialize = [&](Value barrier, int64_t arrivals) {
+    NVVM::MBarrierInitOp::create(emitter.builder, emitter.loc, barrier,
+                                 getInt32(emitter, arrivals),
+                                 /*predicate=*/nullptr);
+  };
+  FlowBuilder(emitter.builder, emitter.loc, emitter.index)
+      .branch(emitter.index.lessThan(block.thread, 1), [&] {
+        for (int64_t stage : llvm::seq(stages)) {
+          initialize(getFull(stage), fills);
+          initialize(getFree(stage),
+                     readers * Warpgroups::kWarps * block.cluster);
+        }
       });
 }
 
