@@ -9,19 +9,17 @@ import os
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
 import compilers
 import numpy as np
 from case import EXAMPLES, Failure
-from compilers import Cost
+from compilers import REPEATS, least
 from exported_models import MODELS
 from exported_ops import Export, Tensor
 from section import Checked, Jobs, Method, Row, Section, Setup, each, paired
 
-#: A compilation is repeated this often, unless that would take more than so many seconds.
-REPEATS, ENOUGH_SECONDS = 3, 5
 #: The error's root mean square over the result's, for f16 through all the layers.
 TOLERANCE = 0.01
 
@@ -44,15 +42,6 @@ def exported(name: str) -> Iterator[tuple[Path, Export, Tensor]]:
         result = MODELS[name](export := Export())
         (source := Path(scratch, f"{name}.mlir")).write_text(export.finish(result))
         yield source, export, result
-
-
-def least(compile_once: Callable[[], Cost]) -> Cost:
-    costs = [compile_once()]
-    while len(costs) < REPEATS and not costs[-1].failure:
-        if sum(cost.seconds for cost in costs) > ENOUGH_SECONDS:
-            break
-        costs.append(compile_once())
-    return costs[-1] if costs[-1].failure else min(costs, key=lambda cost: cost.seconds)
 
 
 def check(setup: Setup, artifact: Path, export: Export, result: Tensor) -> None:

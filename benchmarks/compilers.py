@@ -11,6 +11,7 @@ import re
 import subprocess
 import sys
 import tempfile
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -19,6 +20,8 @@ from section import Figures, Setup, find_ptxas
 
 #: The newest that all take: IREE has no description of sm_90.
 ARCH = "sm_80"
+#: A compilation is repeated this often, unless that would take more than so many seconds.
+REPEATS, ENOUGH_SECONDS = 3, 5
 #: The exit status of `timeout`.
 TIMED_OUT = 124
 #: How one begins in MLIR's text.
@@ -60,6 +63,15 @@ class Cost:
         if self.failure:
             raise Failure(self.failure)
         return self
+
+
+def least(compile_once: Callable[[], Cost]) -> Cost:
+    costs = [compile_once()]
+    while len(costs) < REPEATS and not costs[-1].failure:
+        if sum(cost.seconds for cost in costs) > ENOUGH_SECONDS:
+            break
+        costs.append(compile_once())
+    return costs[-1] if costs[-1].failure else min(costs, key=lambda cost: cost.seconds)
 
 
 def measure(setup: Setup, *command: object, **environment: str) -> Cost:

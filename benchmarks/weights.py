@@ -5,9 +5,11 @@ from __future__ import annotations
 import random
 import subprocess
 import tempfile
+from functools import partial
 from pathlib import Path
 
 import compilers
+from compilers import least
 from section import Checked, Method, Row, Section, Setup, each, paired
 
 ROW, MATRIX = "tensor<64x1024xf32>", "tensor<1024x1024xf32>"
@@ -39,9 +41,10 @@ def compare(setup: Setup, name: str) -> list[Row]:
         writers = str(setup.build / "bin" / "raddle-opt"), compilers.find_iree_tool("iree-opt")
         for tool, path in zip(writers, [our_code, their_code], strict=True):
             subprocess.run([tool, text, "--emit-bytecode", "-o", path], check=True)
+        out = Path(folder, "compiled")
         for form, sources in {"text": (text, text), "bytecode": (our_code, their_code)}.items():
-            ours = compilers.raddle(setup, sources[0], Path(folder, "a.so")).require()
-            theirs = compilers.iree(setup, sources[1], Path(folder, "a.vmfb"))
+            ours = least(partial(compilers.raddle, setup, sources[0], out)).require()
+            theirs = least(partial(compilers.iree, setup, sources[1], out))
             job, figures = f"{name} {form}", paired(ours.figures, theirs.figures)
             rows.append(Row(job, "IREE", Method.CPU, Checked.NEITHER, figures, theirs.failure))
     return rows

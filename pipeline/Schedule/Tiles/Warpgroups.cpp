@@ -162,6 +162,7 @@ StageRing::StageRing(Warpgroups &block, int64_t stages, int64_t fills,
                                  getInt32(emitter, arrivals),
                                  /*predicate=*/nullptr);
   };
+  // Several lanes would gain nothing: ptxas makes them take turns.
   FlowBuilder(emitter.builder, emitter.loc, emitter.index)
       .branch(emitter.index.lessThan(block.thread, 1), [&] {
         for (int64_t stage : llvm::seq(stages)) {
