@@ -119,6 +119,26 @@ def test_short_sequences_are_not_padded_to_a_long_tile(raddle, rng, size, n):
     assert run.stats["mma_flops"] == 4 * 128 * n * size
 
 
+@pytest.mark.parametrize("arch", ARCHES)
+@pytest.mark.parametrize("element", ["f16", "bf16", "f32"])
+@pytest.mark.parametrize("dynamic", ["", "bmn"])
+def test_widened_and_scaled_operands_are_read_as_they_are_stored(
+    raddle, rng, arch, element, dynamic
+):
+    p = program(dynamic)
+    q, k, v = (p.cast(operand, "f32") for operand in operands(p, element))
+    scores = p.product(p.apply("arith.mulf", q, 0.5), p.apply("arith.divf", k, 3.0), "bmn")
+    run = check(raddle, rng, p, p.finish(weigh(p, p.softmax(scores, "n"), v)), arch)
+    assert (run.stats["mma_flops"] > 0) == (element != "f32")
+
+
+def test_a_scale_of_the_keys_leaves_initial_scores_alone(raddle, rng):
+    p = program()
+    q, k, v = operands(p, "f32")
+    scores = p.product(q, p.apply("arith.mulf", k, 0.25), p.argument("bmn", "f32"))
+    check(raddle, rng, p, p.finish(weigh(p, p.softmax(scores, "n"), v)), launches=2)
+
+
 def test_tf32_on_request(raddle, rng):
     p = program(d=24, e=40)
     text = re.sub("(arith.mulf %a, %b) : f32", r"\1 {raddle.tf32} : f32", plain(p, "f32"))

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from harness import assert_close, to_bf16
+from matrix_moves import Moves
 from test_schedules import draw, tensor, widened
 from test_tune import try_all
 
@@ -120,6 +121,33 @@ def test_long_k_is_split(raddle, rng, arch, element, k, dynamic):
 def test_other_types_reach_the_tensor_cores(raddle, rng, arch, spelling, elements, product):
     sizes = dict(m=80, n=144, k=112)
     assert Einsum(spelling, sizes, elements, product=product).check(raddle, rng, arch)["mma_flops"]
+
+
+@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize(
+    "elements", ["f16 f16 f32", "bf16 bf16 f32", "i8 i8 i32", "f16 i8 f32", "f16 bf16 f32"]
+)
+def test_operands_that_are_widened_as_tensors(raddle, rng, elements, seed):
+    *narrow, wide = elements.split()
+    arguments = [draw(rng, (40, 48), element) for element in narrow]
+    a, b = (Moves(n, widened(x), e) for n, x, e in zip("ab", arguments, narrow, strict=True))
+    for moves in a, b:
+        moves.add_random(rng, 1)
+        moves.cast("arith.extsi" if wide == "i32" else CASTS[moves.element], wide)
+        moves.add_random(rng, 2)
+    b.pad_to_rows(a.array.shape[1])
+    want = (a.array @ b.array).astype(np.int32 if wide == "i32" else F32)
+    out = tensor(want.shape, wide)
+    program = f"""
+    func.func @main(%a: tensor<40x48x{narrow[0]}>, %b: tensor<40x48x{narrow[1]}>, %c: {out})
+        -> {out} {{
+      {a.text} {b.text}
+      %r = linalg.matmul ins({a.value}, {b.value} : {a.type}, {b.type}) outs(%c : {out}) -> {out}
+      return %r : {out}
+    }}"""
+    run = raddle.run(program, *arguments, np.zeros_like(want), arch=["sm_80", "sm_90"][seed % 2])
+    assert_close(run.result, want, 0)
+    assert (run.stats["mma_flops"] > 0) == (narrow != ["f16", "bf16"])
 
 
 def test_bytes_are_transposed_with_no_bank_conflicts(raddle, rng):

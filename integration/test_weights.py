@@ -1,10 +1,13 @@
-"""Constants that come as resources, which the compiler leaves in place if they are large."""
+"""Constants that come as resources: left in place if they are large, and packed only once."""
 
 import subprocess
 
 import numpy as np
 import pytest
 from harness import BUILD, assert_close
+from matrix_moves import Moves
+from test_products import convolution
+from test_schedules import draw, tensor
 
 #: What is done with `%w`, which is a `tensor<256x256xT>`: the result's shape, and its value.
 USES = {
@@ -39,6 +42,11 @@ USES = {
 TYPES = {"f16": np.float16, "i8": np.int8}
 
 
+def resource(values):
+    data = values.tobytes().hex()
+    return f'{{-# dialect_resources: {{ builtin: {{ w: "0x08000000{data}" }} }} #-}}'
+
+
 def write(weights, element, body, shape):
     body = body.replace("W", "tensor<256x256xT>").replace("R", f"tensor<{shape}xT>")
     body = body.replace("xT>", f"x{element}>").replace("addK", f"add{element[0]}")
@@ -46,8 +54,7 @@ def write(weights, element, body, shape):
       %w = arith.constant dense_resource<w> : tensor<256x256x{element}>
       {body}
       return %r : tensor<{shape}x{element}>
-    }}
-    {{-# dialect_resources: {{ builtin: {{ w: "0x04000000{weights.tobytes().hex()}" }} }} #-}}"""
+    }} {resource(weights)}"""
 
 
 @pytest.mark.parametrize("element", TYPES)
@@ -72,3 +79,33 @@ def test_equal_elements_are_stored_once(raddle):
     text = write(np.full((256, 256), 1.5, np.float16), "f16", *USES["arithmetic"][:2])
     assert "dense_resource" not in raddle.emit(text, "input")
     assert_close(raddle.run(text).result, np.full((256, 256), 3, np.float16), 0)
+
+
+@pytest.mark.parametrize("element", ["i8", "f16", "f32", "i64"])
+@pytest.mark.parametrize("seed", range(8))
+def test_a_rearranged_constant_takes_no_kernel(raddle, rng, element, seed):
+    dtype = {"i8": np.int8, "f16": np.float16, "f32": np.float32, "i64": np.int64}[element]
+    weights = rng.integers(-99, 99, (180, 190) if seed % 2 else (14, 12)).astype(dtype)
+    moves = Moves("w", weights, element)
+    moves.transpose()
+    moves.add_random(rng, 4)
+    program = f"""func.func @main() -> {moves.type} {{
+      %w = arith.constant dense_resource<w> : {tensor(weights.shape, element)}
+      {moves.text}
+      return {moves.value} : {moves.type}
+    }} {resource(weights)}"""
+    assert "linalg.generic" not in raddle.emit(program, "fused")
+    assert_close(raddle.run(program).result, moves.array, 0)
+
+
+def test_a_constant_filter_is_packed_by_the_compiler(raddle, rng):
+    program, shapes = convolution("nchw", 3, 38, 64, 128, 3, 1, 1)
+    x, w, y = (draw(rng, s, e) for s, e in zip(shapes, ("f16", "f16", "f32"), strict=True))
+    given = raddle.run(program, x, w, y)
+    kind = tensor(w.shape, "f16")
+    program = program.replace(f"%w: {kind}, ", "").replace(
+        "%zero = ", f"%w = arith.constant dense_resource<w> : {kind}\n%zero = "
+    )
+    run = raddle.run(program + resource(w), x, y)
+    assert_close(run.result, given.result, 0)
+    assert run.stats["launches"] == given.stats["launches"] - 1

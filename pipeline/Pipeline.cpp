@@ -79,11 +79,13 @@ void raddle::addStage(OpPassManager &pm, Stage stage,
     function.addPass(createInsertChecksPass());
     function.addPass(createSimplifyPass());
     function.addPass(createFoldFactsPass());
+    function.addPass(createNarrowOperandsPass());
     function.addPass(createRelaxSoftmaxPass());
     function.addPass(createSinkLoopsPass());
     function.addPass(createWidenStencilsPass());
     function.addPass(createPackOperandsPass());
     function.addPass(createFormFusionsPass());
+    function.addPass(createRearrangeConstantsPass());
     function.addPass(createVersionFewRowsPass());
     function.addPass(createWrapExternalsPass());
     function.addPass(createSimplifyPass());

@@ -8,9 +8,11 @@ raddle_add_library(RaddleFuse
   FormFusions.cpp
   InsertChecks.cpp
   Kernel.cpp
+  NarrowOperands.cpp
   NormalizeGenerics.cpp
   PackOperands.cpp
   Planner.cpp
+  RearrangeConstants.cpp
   RelaxSoftmax.cpp
   SinkLoops.cpp
   TensorOps.cpp

@@ -61,6 +61,17 @@ def InsertChecksPass : Pass<"raddle-insert-checks", "mlir::func::FuncOp"> {
     "mlir::memref::MemRefDialect", "mlir::tensor::TensorDialect"];
 }
 
+def NarrowOperandsPass : Pass<"raddle-narrow-operands", "mlir::func::FuncOp"> {
+  let summary = "Have products read their operands from before they were widened";
+  let description = [{
+    Where the operands of a contraction are widened from types that the tensor
+    cores take, it reads the narrow tensors and widens their elements itself. So
+    does an attention, whose queries and keys also pass their scales on to the
+    scores. A narrower float is no longer compared with a constant in f64.
+  }];
+  let dependentDialects = ["mlir::arith::ArithDialect"];
+}
+
 def RelaxSoftmaxPass : Pass<"raddle-relax-softmax", "mlir::func::FuncOp"> {
   let summary = "Use cheaper arithmetic inside softmax";
   let description = [{
@@ -117,6 +128,15 @@ def FormFusionsPass : Pass<"raddle-form-fusions", "mlir::func::FuncOp"> {
   let dependentDialects = [
     "mlir::arith::ArithDialect", "mlir::tensor::TensorDialect",
     "raddle::RaddleDialect"];
+}
+
+def RearrangeConstantsPass : Pass<"raddle-rearrange-constants", "mlir::func::FuncOp"> {
+  let summary = "Run the fusions that only rearrange a constant";
+  let description = [{
+    A fusion that transposes, reshapes, slices or pads a constant with zeros, as
+    the packing of weights does, becomes a constant itself.
+  }];
+  let dependentDialects = ["mlir::arith::ArithDialect"];
 }
 
 def VersionFewRowsPass : Pass<"raddle-version-few-rows", "mlir::func::FuncOp"> {

@@ -84,6 +84,19 @@ static Value rewriteScalar(RewriterBase &rewriter, Operation *op) {
                                    select.getCondition(),
                                    select.getFalseValue());
   }
+  // Upstream folds only what needs no rounding.
+  if (auto rounding = dyn_cast<arith::TruncFOp>(op)) {
+    auto type = dyn_cast<FloatType>(rounding.getType());
+    APFloat value(0.0);
+    if (type && !rounding.getRoundingmode() &&
+        matchPattern(rounding.getIn(), m_ConstantFloat(&value))) {
+      bool isInexact = false;
+      value.convert(type.getFloatSemantics(), APFloat::rmNearestTiesToEven,
+                    &isInexact);
+      return arith::ConstantFloatOp::create(rewriter, op->getLoc(), type,
+                                            value);
+    }
+  }
   return nullptr;
 }
 

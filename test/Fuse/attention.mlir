@@ -23,11 +23,30 @@ func.func @with_transposes(%q: !heads, %k: !heads, %v: !heads) -> tensor<128x4x6
   return %r : tensor<128x4x64xf32>
 }
 
-// Every block would scale all keys again, but it has its queries to itself.
-// CHECK-LABEL: func @scaled_operands
+// Every block would shift all keys again, but it has its queries to itself.
+// CHECK-LABEL: func @computed_operands
 // CHECK-SAME: (%[[Q:.+]]: {{.+}}, %[[K:.+]]: {{.+}}, %{{.+}}: {{[^)]+}})
-// CHECK: %[[SCALED:.+]] = raddle.fusion ins(%[[K]] :
-// CHECK: raddle.fusion ins(%[[Q]], %[[SCALED]], {{.*}}raddle.attention
+// CHECK: %[[SHIFTED:.+]] = raddle.fusion ins(%[[K]] :
+// CHECK: raddle.fusion ins(%[[Q]], %[[SHIFTED]], {{.*}}raddle.attention
+func.func @computed_operands(%q: !heads, %k: !transposed, %v: !heads) -> !heads {
+  %no_scores = arith.constant dense<0.0> : !scores
+  %no_sums = arith.constant dense<0.0> : !heads
+  %a = arith.constant dense<0.35> : !heads
+  %b = arith.constant dense<0.35> : !transposed
+  %x = arith.negf %q : !heads
+  %y = arith.addf %k, %b : !transposed
+  %z = arith.mulf %x, %a : !heads
+  %s = linalg.batch_matmul ins(%z, %y : !heads, !transposed) outs(%no_scores : !scores) -> !scores
+  %p = linalg.softmax dimension(2) ins(%s : !scores) outs(%s : !scores) -> !scores
+  %o = linalg.batch_matmul ins(%p, %v : !scores, !heads) outs(%no_sums : !heads) -> !heads
+  return %o : !heads
+}
+
+// Both scales go to the scores.
+// CHECK-LABEL: func @scaled_operands
+// CHECK: arith.constant 0.1224999
+// CHECK-NOT: raddle.fusion
+// CHECK: raddle.fusion ins(%arg0, %arg1, %arg2 {{.*}}raddle.attention
 func.func @scaled_operands(%q: !heads, %k: !transposed, %v: !heads) -> !heads {
   %no_scores = arith.constant dense<0.0> : !scores
   %no_sums = arith.constant dense<0.0> : !heads

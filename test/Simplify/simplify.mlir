@@ -117,3 +117,14 @@ func.func @cheap_arms_are_selected(%p: i1, %x: i32, %y: i32) -> i32 {
   }
   return %b : i32
 }
+
+// CHECK-LABEL: func @rounded_constants
+// CHECK:         %[[NEAREST:.*]] = arith.constant 1.000000e-01 : f32
+// CHECK:         %[[DOWN:.*]] = arith.truncf %{{.*}} downward
+// CHECK-NEXT:    return %[[NEAREST]], %[[DOWN]]
+func.func @rounded_constants() -> (f32, f32) {
+  %tenth = arith.constant 0.1 : f64
+  %nearest = arith.truncf %tenth : f64 to f32
+  %down = arith.truncf %tenth downward : f64 to f32
+  return %nearest, %down : f32, f32
+}
