@@ -219,6 +219,29 @@ def test_a_slice_bounds_its_size(raddle, rng):
     assert "negative size" in raddle.error(program, x, [5, 4])
 
 
+def test_a_persistent_kernel_is_no_wider_than_its_bounded_steps(raddle, rng):
+    """A knapsack: each item shifts a window of the table by its weight."""
+    program = f"""
+    func.func @main(%table: tensor<3000xi32>, %weights: tensor<9xindex>) -> tensor<3000xi32> {{
+      {CONSTANTS}
+      %items = tensor.dim %weights, %c0 : tensor<9xindex>
+      %room = tensor.dim %table, %c0 : tensor<3000xi32>
+      %r = scf.for %i = %c0 to %items step %c1 iter_args(%best = %table) -> tensor<3000xi32> {{
+        %weight = tensor.extract %weights[%i] : tensor<9xindex>
+        %n = arith.subi %room, %weight : index
+        %with = tensor.extract_slice %best[0] [%n] [1] : tensor<3000xi32> to tensor<?xi32>
+        %without = tensor.extract_slice %best[%weight] [%n] [1] : tensor<3000xi32> to tensor<?xi32>
+        %better = arith.maxsi %with, %without : tensor<?xi32>
+        %next = tensor.insert_slice %better into %best[%weight] [%n] [1]
+            : tensor<?xi32> into tensor<3000xi32>
+        scf.yield %next : tensor<3000xi32>
+      }}
+      return %r : tensor<3000xi32>
+    }}"""
+    run = raddle.compare(program, rng.integers(0, 9999, 3000, np.int32), rng.integers(1, 50, 9))
+    assert run.stats["host_syncs"] <= 1 and run.stats["threads"] <= 4096
+
+
 def test_explain_names_the_wait_for_an_unbounded_size(raddle):
     program = PREFIX.replace("BOUND", "%n = arith.addi %wanted, %c1 : index")
     assert raddle.compare(program, np.zeros(0, np.int32), [99]).stats["host_syncs"] == 2

@@ -96,6 +96,9 @@ Interval Outlook::derive(Value value, unsigned depth) {
           arith::CeilDivSIOp, arith::FloorDivSIOp>(op) &&
       isByPositive) {
     Value least = lhs.least ? b.min(lhs.least, zero) : Value();
+    if (isa<arith::DivUIOp, arith::CeilDivUIOp>(op) &&
+        getConstantIntValue(op->getOperand(1)) > 1)
+      least = zero;
     Value most = lhs.most ? b.max(lhs.most, zero) : Value();
     if (!most || !rhs.most)
       return {least, nullptr};
