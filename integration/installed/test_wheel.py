@@ -27,7 +27,7 @@ class Block(torch.nn.Module):
     def forward(self, x):
         y = torch.nn.functional.gelu(self.linear(self.norm(x)))
         scores = (y @ x.transpose(1, 2)).masked_fill(self.mask, -4.0).softmax(-1)
-        return (scores @ y + x)[:, ::2].mean(1)
+        return (scores @ y + x)[:, ::2].mean(1) + (x > 0).float().mean(1) + (x > 1).sum(1)
 
 torch.manual_seed(0)
 model, x = Block().eval(), torch.randn(3, 11, 24)
@@ -37,6 +37,29 @@ for dialect in ["linalg-on-tensors", "tosa"]:
     for source in [str(module), bytecode.getvalue()]:
         got = raddle.compile(source)(x, device="sim")
         torch.testing.assert_close(got, model(x), rtol=1e-4, atol=1e-4)
+"""
+
+#: torch-mlir widens the operands of both, and compares the scores with -inf in f64.
+HALF_PRECISION = """
+import torch, raddle
+from torch_mlir import fx
+
+class Block(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.linear = torch.nn.Linear(32, 32)
+
+    def forward(self, q, k, v):
+        context = torch.nn.functional.scaled_dot_product_attention(q, k, v, is_causal=True)
+        return self.linear(context)
+
+torch.manual_seed(0)
+model, inputs = Block().half(), torch.randn(3, 1, 2, 40, 32).half()
+for dialect in ["linalg-on-tensors", "tosa"]:
+    program = raddle.compile(str(fx.export_and_import(model, *inputs, output_type=dialect)))
+    torch.testing.assert_close(program(*inputs, device="sim"), model(*inputs), rtol=0, atol=5e-3)
+    assert program.run(*inputs, device="sim")[1].launches == 2
+    assert program.explain().count("tensor cores") == 2
 """
 
 #: Writes a module as torch-mlir's MLIR encodes it.
@@ -159,6 +182,10 @@ def test_one_process_with_triton_and_torch_mlir(installation, tmp_path):
 
 def test_torch_mlirs_linalg_and_tosa_as_text_and_bytecode(installation):
     installation.python_with_torch("-c", SMALL_MODELS)
+
+
+def test_torch_mlirs_half_precision_reaches_the_tensor_cores(installation):
+    installation.python_with_torch("-c", HALF_PRECISION)
 
 
 def test_every_form_of_affine_map_in_later_bytecode(installation):

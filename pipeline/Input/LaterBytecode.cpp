@@ -17,6 +17,8 @@
 #include "pipeline/Input/LaterBytecode.h"
 
 #include "mlir/Bytecode/BytecodeImplementation.h"
+#include "mlir/Bytecode/BytecodeOpInterface.h"
+#include "mlir/Dialect/Arith/IR/Arith.h"
 
 using namespace mlir;
 
@@ -104,7 +106,27 @@ AffineMap MapReader::readMap() {
   return AffineMap::get(dimensions, symbols, results, context);
 }
 
+namespace {
+/// Later versions give the unsigned casts a flag, `nneg`. It only promises that
+/// the operand is not negative, so it is left unread.
+struct IgnoredFlag : BytecodeOpInterface::FallbackModel<IgnoredFlag> {
+  static LogicalResult readProperties(DialectBytecodeReader &,
+                                      OperationState &) {
+    return success();
+  }
+  void writeProperties(Operation *, DialectBytecodeWriter &) const {}
+};
+} // namespace
+
 void raddle::acceptLaterBytecode(ParserConfig &config) {
+  DialectRegistry registry;
+  registry.addExtension(+[](MLIRContext *context, arith::ArithDialect *) {
+    arith::ExtUIOp::attachInterface<IgnoredFlag>(*context);
+    arith::IndexCastUIOp::attachInterface<IgnoredFlag>(*context);
+    arith::UIToFPOp::attachInterface<IgnoredFlag>(*context);
+  });
+  config.getContext()->appendDialectRegistry(registry);
+
   // An attribute that is left null goes to its dialect's own reader.
   config.getBytecodeReaderConfig().attachAttributeCallback(
       [](DialectBytecodeReader &reader, StringRef dialect,
