@@ -257,6 +257,12 @@ def test_index_out_of_range_names_the_line():
             compiled(look_up)(torch.randn(rows, 3), torch.tensor([0, rows]))
 
 
+def test_index_out_of_range_in_a_stock_module_names_the_operator():
+    model = torch.nn.Sequential(torch.nn.Embedding(4, 4), torch.nn.ReLU())
+    with pytest.raises(raddle.CheckError, match=r"<aten.embedding.*out of bounds"):
+        compiled(model)(torch.tensor([5]))
+
+
 def with_fallbacks(x):
     spectrum = torch.fft.rfft(x.sin()).abs()
     q = torch.linalg.qr(x.t() * 2).Q

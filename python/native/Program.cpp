@@ -172,7 +172,13 @@ void python::bindProgram(nb::module_ &module) {
       .def_ro("host_syncs", &RaddleStatistics::hostSyncs)
       .def_ro("transfer_bytes", &RaddleStatistics::transferBytes)
       .def_ro("copy_bytes", &RaddleStatistics::copyBytes)
-      .def_ro("temp_bytes", &RaddleStatistics::tempBytes);
+      .def_ro("temp_bytes", &RaddleStatistics::tempBytes)
+      .def("__repr__", [](const RaddleStatistics &all) {
+        return nb::str("Statistics(launches={}, threads={}, host_syncs={}, "
+                       "transfer_bytes={}, copy_bytes={}, temp_bytes={})")
+            .format(all.launches, all.threads, all.hostSyncs, all.transferBytes,
+                    all.copyBytes, all.tempBytes);
+      });
   nb::class_<Program>(module, "Program")
       .def(nb::init<const Device &, const Artifact &>())
       .def_prop_ro("arch", &Program::getArch)

@@ -266,8 +266,8 @@ class Importer:
         given = self.values(named)
         if isinstance(given.get("dim"), int) and isinstance(given.get("x"), Tensor):
             given["dim"] %= max(given["x"].rank, 1)
-        if place := source_line(node):
-            self._function.locate(*place)
+        # PyTorch's own modules leave no lines in a trace.
+        self._function.locate(*source_line(node) or (f"<{name_of(node.target)}>", 1))
         if lowering.parameters is None:
             return _conform(lowering.function(out, *given.values()), fake(node))
         extras = {"out": out, "node": node, "importer": self}
