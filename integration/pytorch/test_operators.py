@@ -160,3 +160,10 @@ def test_empty_tensors():
         return none + 1, none.sum(0), none.mean(0), none.t() @ none, torch.cat([none, x]), x[:0]
 
     check(hollow, (torch.randn(0, 19), torch.randn(3, 19)))
+
+
+def test_an_integer_linspace_truncates_its_ends():
+    def spaces(end):
+        return [torch.linspace(4.3, last, 50, dtype=torch.int64) for last in (end, -2.7)]
+
+    check(spaces, (torch.tensor(-3.5),))

@@ -8,8 +8,9 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
+from torch import sym_int
 from torch._decomp import core_aten_decompositions, get_decompositions
-from torch._prims_common import suggest_memory_format
+from torch._prims_common import is_integer_dtype, suggest_memory_format
 
 from . import _fast_paths
 from ._operators import find_lowering
@@ -31,6 +32,18 @@ _MORE = """
 def _in_format_of_input(rule: Callable[..., Any]) -> Callable[..., Any]:
     """For a rule that forgets channels-last, which the operator keeps."""
     return lambda x, *rest: rule(x, *rest).contiguous(memory_format=suggest_memory_format(x))
+
+
+def _with_whole_ends(rule: Callable[..., Any]) -> Callable[..., Any]:
+    """For `linspace`, whose operator truncates the ends of an integer result, unlike its rule."""
+
+    def space(start: Any, end: Any, steps: int, **options: Any) -> Any:
+        dtype = options.get("dtype")
+        if dtype is not None and is_integer_dtype(dtype):
+            start, end = (x.to(dtype) if torch.is_tensor(x) else sym_int(x) for x in (start, end))
+        return rule(start, end, steps, **options)
+
+    return space
 
 
 def _with_value(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -82,4 +95,6 @@ def decompositions() -> dict[Any, Callable[..., Any]]:
     table |= _fast_paths.RULES
     unpool = torch.ops.aten.max_unpool2d.default
     table[unpool] = _in_format_of_input(table[unpool])
+    for op in torch.ops.aten.linspace.op_overloads():
+        table[op] = _with_whole_ends(table[op])
     return {op: rule for op, rule in table.items() if find_lowering(op) is None}
