@@ -48,6 +48,7 @@ FAILURES = ("wrong", "error")
 CAUSES = {
     "native_layer_norm": "a row of one element has a gradient of 0, and a fused multiply-add "
     "leaves 5e-5",
+    "logspace": "libdevice's `pow` gives 3 to the power of 1 an ulp too low, and that is truncated",
     "kthvalue": "of equal elements it names another, which PyTorch leaves open",
     "topk": "equal elements come in another order, which PyTorch leaves open",
 }
@@ -198,10 +199,12 @@ def check(op: Any, options: argparse.Namespace) -> Record:
             got = run("raddle")
         fault = difference(got, want)
         if fault and options.dtype in (torch.float16, torch.bfloat16):
-            fault = (
-                difference(got, observe(in_float32(call, options.dtype), samples, options.backward))
-                and fault
+            wide = observe(in_float32(call, options.dtype), samples, options.backward)
+            faults = (
+                difference([ours], [exact]) and difference([ours], [narrow])
+                for ours, narrow, exact in zip(got, want, wide, strict=True)
             )
+            fault = next(filter(None, faults), None)
         status = "wrong" if fault else "compiled"
     except Exception as error:
         status, fault = "error", " ".join(str(error).split())[:300]
