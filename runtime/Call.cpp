@@ -97,8 +97,10 @@ bool Call::openMailbox() {
     return false;
   status = mailboxes.back().statusAddress;
   slots = mailboxes.back().page->slots;
-  bool earlierCallFailed = std::ranges::any_of(
-      mailboxes, [](const Mailbox &mailbox) { return mailbox.page->status; });
+  bool earlierCallFailed =
+      std::ranges::any_of(mailboxes, [](const Mailbox &mailbox) {
+        return mailbox.page->status != 0;
+      });
   return !earlierCallFailed || stream.isCaptured() || wait();
 }
 

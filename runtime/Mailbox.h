@@ -14,6 +14,7 @@
 #include "runtime/Batch.h"
 #include "runtime/Pool.h"
 
+#include <atomic>
 #include <list>
 #include <thread>
 
@@ -23,7 +24,8 @@ class Program;
 
 struct Mailbox {
   struct Page {
-    volatile uint32_t status;
+    /// A kernel may write it while the host reads.
+    std::atomic<uint32_t> status;
     uint32_t selector;
     Tally tally;
     uint64_t slots[abi::kReadSlots];

@@ -128,8 +128,14 @@ Value HostLowering::pack(ValueRange values) {
     builder.setInsertionPoint(prologueEnd);
     scratchWords.push_back(getWordAddress(scratch, scratchWords.size()));
   }
-  for (auto [value, address] : llvm::zip_first(values, scratchWords))
-    LLVM::StoreOp::create(builder, toStorage(value), address);
+  for (auto [value, address] : llvm::zip_first(values, scratchWords)) {
+    // The runtime compares whole words, to tell which launches are unchanged.
+    Value stored = toStorage(value);
+    if (Type type = stored.getType();
+        type.isIntOrFloat() && type.getIntOrFloatBitWidth() < 64)
+      LLVM::StoreOp::create(builder, word(0), address);
+    LLVM::StoreOp::create(builder, stored, address);
+  }
   return scratch;
 }
 

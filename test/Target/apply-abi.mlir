@@ -31,6 +31,31 @@ func.func @window(%x: memref<?x?xi8> {bufferization.writable = true, raddle.unsi
 
 // -----
 
+// The runtime replays launches whose words are equal, so a narrow one has no stale bits.
+// CHECK-LABEL: gpu.func @narrow(
+// CHECK:      llvm.func @raddle.entry(
+// CHECK:      %[[ZERO:.*]] = llvm.mlir.constant(0 : i64)
+// CHECK:      %[[X:.*]] = llvm.load %{{.*}} -> f32
+// CHECK-COUNT-9: llvm.store
+// CHECK-NEXT: llvm.store %[[ZERO]], %[[WORD:.*]] : i64
+// CHECK-NEXT: llvm.store %[[X]], %[[WORD]] : f32
+module attributes {gpu.container_module, raddle.target = "sm_80"} {
+gpu.module @kernels {
+  gpu.func @narrow(%x: f32, %y: memref<f32>) kernel {
+    memref.store %x, %y[] : memref<f32>
+    gpu.return
+  }
+}
+func.func @launch(%x: f32, %y: memref<f32>) {
+  %c1 = arith.constant 1 : index
+  gpu.launch_func @kernels::@narrow blocks in (%c1, %c1, %c1) threads in (%c1, %c1, %c1)
+      args(%x : f32, %y : memref<f32>)
+  return
+}
+}
+
+// -----
+
 // Equal constants are kept once, and unused ones not at all. Both reads share a wait.
 // CHECK:         raddle.constants = [dense<[1, 2]> : tensor<2xi32>]
 // CHECK:         llvm.func @raddle.entry
