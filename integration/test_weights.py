@@ -39,7 +39,7 @@ USES = {
         lambda w: np.concatenate([w[5:6], w[1:]]),
     ),
 }
-TYPES = {"f16": np.float16, "i8": np.int8}
+TYPES = {"i8": np.int8, "f16": np.float16, "f32": np.float32, "i64": np.int64}
 
 
 def resource(values):
@@ -57,7 +57,7 @@ def write(weights, element, body, shape):
     }} {resource(weights)}"""
 
 
-@pytest.mark.parametrize("element", TYPES)
+@pytest.mark.parametrize("element", ["f16", "i8"])
 @pytest.mark.parametrize("use", USES)
 def test_weights_stay_resources(raddle, rng, use, element):
     body, shape, expect = USES[use]
@@ -81,11 +81,10 @@ def test_equal_elements_are_stored_once(raddle):
     assert_close(raddle.run(text).result, np.full((256, 256), 3, np.float16), 0)
 
 
-@pytest.mark.parametrize("element", ["i8", "f16", "f32", "i64"])
+@pytest.mark.parametrize("element", TYPES)
 @pytest.mark.parametrize("seed", range(8))
 def test_a_rearranged_constant_takes_no_kernel(raddle, rng, element, seed):
-    dtype = {"i8": np.int8, "f16": np.float16, "f32": np.float32, "i64": np.int64}[element]
-    weights = rng.integers(-99, 99, (180, 190) if seed % 2 else (14, 12)).astype(dtype)
+    weights = rng.integers(-99, 99, (180, 190) if seed % 2 else (14, 12)).astype(TYPES[element])
     moves = Moves("w", weights, element)
     moves.transpose()
     moves.add_random(rng, 4)

@@ -25,10 +25,6 @@ static constexpr size_t kMaxProducers = 64;
 /// The size of a payload that is cheap enough to run again for each head.
 static constexpr size_t kMaxCheapOps = 16;
 
-static bool isReshape(Operation *op) {
-  return isa<tensor::CollapseShapeOp, tensor::ExpandShapeOp>(op);
-}
-
 static bool isCheap(Operation *op) {
   auto generic = dyn_cast<linalg::GenericOp>(op);
   if (!generic)

@@ -18,6 +18,7 @@
 #include "pipeline/Analysis/Attention.h"
 #include "pipeline/Analysis/AttentionSteps.h"
 #include "pipeline/Analysis/Contraction.h"
+#include "pipeline/Analysis/Zeros.h"
 #include "pipeline/Fuse/Passes.h"
 #include "pipeline/Fuse/TensorOps.h"
 #include "pipeline/Simplify/Rewrites.h"
@@ -51,11 +52,6 @@ static bool isWidening(Operation *op) {
   return isa<arith::ExtFOp>(op) ||
          (isa<arith::ExtSIOp, arith::SIToFPOp, arith::UIToFPOp>(op) &&
           op->getOperand(0).getType().isInteger(8));
-}
-
-static bool isZero(Value scalar) {
-  return matchPattern(scalar, m_PosZeroFloat()) ||
-         matchPattern(scalar, m_Zero());
 }
 
 static Value getYielded(linalg::GenericOp op) {
@@ -97,9 +93,8 @@ static Origin findOrigin(Value tensor, bool mayScale = false) {
     OpOperand *use = nullptr;
     if (auto generic = dyn_cast_if_present<linalg::GenericOp>(op))
       use = followPayload(generic, mayScale, origin);
-    else if (isView(op) || (pad && isZero(pad.getConstantPaddingValue())) ||
-             isa_and_present<tensor::CollapseShapeOp, tensor::ExpandShapeOp>(
-                 op))
+    else if (isView(op) || (pad && isZeroBits(pad.getConstantPaddingValue())) ||
+             isReshape(op))
       use = &op->getOpOperand(0);
     if (!use)
       break;
@@ -220,7 +215,7 @@ void Narrower::visitAttention(Attention &attention) {
   Value scores = op.getResult(0);
   auto fill = op.getOutputs().front().getDefiningOp<linalg::GenericOp>();
   bool mayScale = fill && fill.getNumResults() == 1 && !isReduction(fill) &&
-                  isZero(getYielded(fill)) &&
+                  isZeroBits(getYielded(fill)) &&
                   getElementTypeOrSelf(scores).isF32();
   double scale = 1;
   for (OpOperand *operand : {attention.query, attention.key, attention.value}) {

@@ -21,6 +21,7 @@
 #include "pipeline/Analysis/Contraction.h"
 #include "pipeline/Analysis/Estimates.h"
 #include "pipeline/Analysis/Foralls.h"
+#include "pipeline/Analysis/Zeros.h"
 #include "pipeline/Fuse/AttentionKernels.h"
 #include "pipeline/Fuse/Builders.h"
 #include "pipeline/Fuse/Passes.h"
@@ -105,10 +106,7 @@ static tensor::PadOp findBorder(Value tensor, unsigned axis) {
   auto pad = tensor.getDefiningOp<tensor::PadOp>();
   if (!pad || pad.getPaddedDims().test(axis))
     return nullptr;
-  Value value = pad.getConstantPaddingValue();
-  return matchPattern(value, m_PosZeroFloat()) || matchPattern(value, m_Zero())
-             ? pad
-             : nullptr;
+  return isZeroBits(pad.getConstantPaddingValue()) ? pad : nullptr;
 }
 
 /// Returns the one axis of `operand` that depends on `loop`, if it is that

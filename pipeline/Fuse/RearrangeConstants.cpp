@@ -11,7 +11,9 @@
 #include "mlir/Dialect/Utils/IndexingUtils.h"
 #include "mlir/IR/DialectResourceBlobManager.h"
 #include "mlir/IR/Matchers.h"
+#include "pipeline/Analysis/Zeros.h"
 #include "pipeline/Fuse/Passes.h"
+#include "pipeline/Fuse/TensorOps.h"
 #include "llvm/ADT/TypeSwitch.h"
 
 namespace raddle {
@@ -83,12 +85,10 @@ static std::optional<Move> describe(tensor::ExtractSliceOp op) {
 }
 
 static std::optional<Move> describe(tensor::PadOp op) {
-  Value padding = op.getConstantPaddingValue();
   auto isNegative = [](int64_t size) { return size < 0; };
   if (llvm::any_of(op.getStaticLow(), isNegative) ||
       llvm::any_of(op.getStaticHigh(), isNegative) ||
-      !(matchPattern(padding, m_PosZeroFloat()) ||
-        matchPattern(padding, m_Zero())))
+      !isZeroBits(op.getConstantPaddingValue()))
     return std::nullopt;
   ArrayRef<int64_t> shape = getShape(op.getSource());
   SmallVector<int64_t> strides = computeStrides(getShape(op));
@@ -110,7 +110,7 @@ static ElementsAttr findConstant(Value tensor, SmallVectorImpl<Move> &moves) {
       if (!fusion)
         break;
       tensor = fusion.getInputs()[input.getArgNumber()];
-    } else if (isa<tensor::CollapseShapeOp, tensor::ExpandShapeOp>(op)) {
+    } else if (isReshape(op)) {
       tensor = op->getOperand(0);
     } else {
       std::optional<Move> move =

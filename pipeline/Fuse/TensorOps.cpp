@@ -21,6 +21,10 @@ bool raddle::isView(Operation *op) {
   return isa_and_present<tensor::ExtractSliceOp, tensor::CastOp>(op);
 }
 
+bool raddle::isReshape(Operation *op) {
+  return isa_and_present<tensor::CollapseShapeOp, tensor::ExpandShapeOp>(op);
+}
+
 Value raddle::stripViews(Value tensor) {
   while (isView(tensor.getDefiningOp()))
     tensor = tensor.getDefiningOp()->getOperand(0);

@@ -17,6 +17,8 @@ bool isRematerialized(mlir::Operation *op);
 /// Returns true if `op` is a slice or a cast, which is free outside a fusion.
 bool isView(mlir::Operation *op);
 
+bool isReshape(mlir::Operation *op);
+
 /// Returns the tensor that `tensor` is a view of, or itself.
 mlir::Value stripViews(mlir::Value tensor);
 

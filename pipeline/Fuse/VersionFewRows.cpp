@@ -16,6 +16,7 @@
 #include "mlir/Dialect/SCF/IR/SCF.h"
 #include "pipeline/Analysis/FewRowProduct.h"
 #include "pipeline/Fuse/Passes.h"
+#include "pipeline/Fuse/TensorOps.h"
 
 namespace raddle {
 #define GEN_PASS_DEF_VERSIONFEWROWSPASS
@@ -40,7 +41,7 @@ static BlockArgument findInput(Value weights) {
       return cast<BlockArgument>(weights);
     auto generic = dyn_cast<linalg::GenericOp>(op);
     if (generic ? !generic.isSingleInputOutput() || !generic.isSingleYieldOp()
-                : !isa<tensor::CollapseShapeOp, tensor::ExpandShapeOp>(op))
+                : !isReshape(op))
       break;
     weights = op->getOperand(0);
   }

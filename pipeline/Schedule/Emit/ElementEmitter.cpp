@@ -7,10 +7,10 @@
 #include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/Dialect/UB/IR/UBOps.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
-#include "mlir/IR/Matchers.h"
 #include "mlir/IR/TypeUtilities.h"
 #include "pipeline/Analysis/Estimates.h"
 #include "pipeline/Analysis/Foralls.h"
+#include "pipeline/Analysis/Zeros.h"
 
 using namespace mlir;
 using namespace raddle;
@@ -348,9 +348,7 @@ ElementEmitter::locate(Value tensor, const Point &point) {
   auto pad = dyn_cast<tensor::PadOp>(op);
   if (!place || !pad)
     return place;
-  Value padding = pad.getConstantPaddingValue();
-  if (!matchPattern(padding, m_PosZeroFloat()) &&
-      !matchPattern(padding, m_Zero()))
+  if (!isZeroBits(pad.getConstantPaddingValue()))
     return std::nullopt;
   place->isStored = index.both(place->isStored, isInsidePadding(pad, source));
   return place;
